@@ -1,0 +1,179 @@
+//! Checks the shape of an arena and reserves its addresses.
+#![allow(unsafe_code)]
+
+use core::alloc::Layout;
+use core::cell::UnsafeCell;
+use core::mem::ManuallyDrop;
+
+use spin::mutex::SpinMutex;
+
+use super::{Arena, ArenaInner, MAX_DEVICES, Region};
+use crate::budget::BudgetInner;
+use crate::meta::{Owned, Shared, Table};
+use crate::runs::Runs;
+use crate::{
+    Budget, DeviceHandle, Metadata, Registration, Result, Rights, Source, StaticSource, ensure,
+    error,
+};
+
+const DEFAULT_REGION_BYTES: usize = 2 << 20;
+
+/// The settings of an [`Arena`].
+#[must_use]
+pub struct ArenaBuilder<S> {
+    meta: Metadata,
+    source: S,
+    max_bytes: usize,
+    region_bytes: Option<usize>,
+    devices: heapless::Vec<DeviceHandle, MAX_DEVICES>,
+    devices_asked: usize,
+    budget: Option<Budget>,
+    remote_rights: Rights,
+}
+
+impl Arena {
+    /// Starts an arena that takes its memory from `source` and its bookkeeping from `metadata`.
+    pub fn builder<S: Source + 'static>(metadata: Metadata, source: S) -> ArenaBuilder<S> {
+        ArenaBuilder {
+            meta: metadata,
+            source,
+            max_bytes: 1 << 30,
+            region_bytes: None,
+            devices: heapless::Vec::new(),
+            devices_asked: 0,
+            budget: None,
+            remote_rights: Rights::empty(),
+        }
+    }
+
+    /// The most that an arena over a source `S` takes from a [`StaticSource`] for its metadata.
+    pub const fn metadata_bytes<S>(regions: usize, devices: usize) -> usize {
+        Shared::<ArenaInner>::METADATA_BYTES
+            + Shared::<BudgetInner>::METADATA_BYTES
+            + Shared::<S>::METADATA_BYTES
+            + StaticSource::cost_of::<Region>(regions)
+            + StaticSource::cost_of::<UnsafeCell<Registration>>(regions * devices)
+            + StaticSource::cost_of::<u8>(regions.div_ceil(8))
+    }
+}
+
+impl<S: Source + 'static> ArenaBuilder<S> {
+    /// The address space to reserve, rounded down to whole regions. The default is 1 GiB.
+    /// Memory is committed only as it is needed.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = bytes;
+        self
+    }
+
+    /// The unit of growth, registration and trimming: a power of two, and whole pages. The
+    /// default is 2 MiB, or less if `max_bytes` or a device needs that.
+    pub fn region_bytes(mut self, bytes: usize) -> Self {
+        self.region_bytes = Some(bytes);
+        self
+    }
+
+    /// Registers the arena's memory with `device` too. An arena takes up to 8.
+    pub fn device(mut self, device: &DeviceHandle) -> Self {
+        if !self.devices.iter().any(|known| known.0.is(&device.0)) {
+            self.devices_asked += 1;
+            self.devices.push(device.clone()).ok();
+        }
+        self
+    }
+
+    /// Charges the arena's memory to `budget`. Without one, only `max_bytes` limits it.
+    pub fn budget(mut self, budget: &Budget) -> Self {
+        self.budget = Some(budget.clone());
+        self
+    }
+
+    /// Gives the remote key of every region these rights. By default it has none.
+    ///
+    /// # Safety
+    ///
+    /// Whoever learns such a key can reach all the buffers of a region. No peer may touch a
+    /// buffer that is free or that a Rust reference points to.
+    pub unsafe fn remote_rights(mut self, rights: Rights) -> Self {
+        self.remote_rights = rights;
+        self
+    }
+
+    /// Reserves the address range. It commits nothing yet.
+    pub fn build(self) -> Result<Arena> {
+        ensure!(
+            self.devices_asked <= MAX_DEVICES,
+            InvalidInput,
+            "an arena takes {} devices at most, not {}; use a second arena",
+            MAX_DEVICES,
+            self.devices_asked
+        );
+        let limits = self.devices.iter().map(|device| device.0.max_registration_bytes());
+        let max_run_bytes = limits.min().unwrap_or(usize::MAX);
+        let region_bytes = self.checked_region_bytes(max_run_bytes)?;
+        let regions = self.max_bytes / region_bytes;
+        let layout = Layout::from_size_align(regions * region_bytes, region_bytes).ok();
+        let layout = layout.filter(|_| regions < u32::MAX as usize / MAX_DEVICES).ok_or(error!(
+            InvalidInput,
+            "an arena of {} bytes in regions of {} is too large; \
+             lower `max_bytes` or raise `region_bytes`",
+            self.max_bytes,
+            region_bytes
+        ))?;
+
+        let meta = self.meta;
+        let records = Table::zeroed(meta, regions)?;
+        let registrations = Table::zeroed(meta, regions * self.devices.len())?;
+        let map = Table::zeroed(meta, regions.div_ceil(8))?;
+        let budget = self.budget.map_or_else(|| Budget::new(meta, usize::MAX), Ok)?;
+        // SAFETY: the closure only coerces.
+        let source = unsafe { Owned::<dyn Source>::new(meta, self.source, |inner| inner) }?;
+        let inner = ArenaInner {
+            base: source.reserve(layout)?,
+            layout,
+            region_shift: region_bytes.ilog2(),
+            max_run_bytes,
+            cpu_can_access: source.cpu_can_access(),
+            remote_rights: self.remote_rights,
+            meta,
+            source: ManuallyDrop::new(source),
+            devices: self.devices,
+            budget,
+            regions: records,
+            registrations,
+            runs: SpinMutex::new(Runs::new(map, regions)),
+            committed_bytes: Default::default(),
+            leaked_bytes: Default::default(),
+        };
+        Ok(Arena(Shared::new(meta, inner)?))
+    }
+
+    fn checked_region_bytes(&self, max_run_bytes: usize) -> Result<usize> {
+        let page_bytes = self.source.page_bytes();
+        let fitting = DEFAULT_REGION_BYTES.min(self.max_bytes).min(max_run_bytes).max(page_bytes);
+        let region_bytes = self.region_bytes.unwrap_or(1 << fitting.max(1).ilog2());
+        ensure!(
+            region_bytes.is_power_of_two() && region_bytes >= page_bytes,
+            InvalidInput,
+            "`region_bytes` is {}; make it a power of two that is at least a page, {} bytes",
+            region_bytes,
+            page_bytes
+        );
+        ensure!(
+            region_bytes <= self.max_bytes,
+            InvalidInput,
+            "an arena of {} bytes has no room for one region of {}; raise `max_bytes`",
+            self.max_bytes,
+            region_bytes
+        );
+        ensure!(
+            region_bytes <= max_run_bytes,
+            InvalidInput,
+            "a device registers {} bytes at most, less than a region of {}; lower `region_bytes`",
+            max_run_bytes,
+            region_bytes
+        );
+        Ok(region_bytes)
+    }
+}
+
+debug_fields!(ArenaBuilder<S>: |this| { max_bytes: this.max_bytes, region_bytes: this.region_bytes });

@@ -1,0 +1,283 @@
+//! Commits and registers one reserved address range, a run of regions at a time.
+//!
+//! Invariant: a run that is taken in `runs` belongs to one holder. Only that holder writes its
+//! `regions` and `registrations`, before it lends out any byte and after all have come back.
+#![allow(unsafe_code)]
+
+mod builder;
+
+use core::alloc::Layout;
+use core::cell::UnsafeCell;
+use core::mem::ManuallyDrop;
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use spin::mutex::SpinMutex;
+
+pub use builder::ArenaBuilder;
+
+use crate::meta::{Owned, Shared, Table, Zeroable};
+use crate::runs::Runs;
+use crate::sync::atomic::{AtomicUsize, Ordering};
+use crate::{
+    Budget, DeviceHandle, Metadata, Registration, Result, Rights, Sharing, Source, Span, error,
+};
+
+const MAX_DEVICES: usize = 8;
+
+/// A range of addresses from which pools take committed, registered memory.
+///
+/// Clones name the same arena. It lives until its last handle, pool and buffer have gone.
+#[derive(Clone)]
+pub struct Arena(Shared<ArenaInner>);
+
+/// A snapshot of an arena's use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ArenaStats {
+    /// The size of the reserved range.
+    pub max_bytes: usize,
+    /// The unit of growth.
+    pub region_bytes: usize,
+    /// What is committed and registered now.
+    pub committed_bytes: usize,
+    /// What will never be reused, because a device or a peer could not be proved done with it.
+    pub leaked_bytes: usize,
+}
+
+struct ArenaInner {
+    base: NonNull<u8>,
+    layout: Layout,
+    region_shift: u32,
+    /// The longest run that every device can register.
+    max_run_bytes: usize,
+    cpu_can_access: bool,
+    remote_rights: Rights,
+    meta: Metadata,
+    source: ManuallyDrop<Owned<dyn Source>>,
+    devices: heapless::Vec<DeviceHandle, MAX_DEVICES>,
+    budget: Budget,
+    regions: Table<Region>,
+    /// For each region, its run's registration with each device.
+    registrations: Table<UnsafeCell<Registration>>,
+    runs: SpinMutex<Runs<Table<u8>>>,
+    /// These two are statistics that guard no other data, so Relaxed needs no partner.
+    committed_bytes: AtomicUsize,
+    leaked_bytes: AtomicUsize,
+}
+
+// SAFETY: `base` is only an address here, and the other fields are `Send`.
+unsafe impl Send for ArenaInner {}
+// SAFETY: the module's invariant keeps the writes to `registrations` apart from the reads.
+unsafe impl Sync for ArenaInner {}
+
+/// Who holds a region. Relaxed suffices: whoever has a buffer in the region got it, through the
+/// holder's own Release and Acquire, after these were written.
+#[derive(Default)]
+struct Region {
+    holder: AtomicUsize,
+    tag: AtomicUsize,
+}
+
+// SAFETY: integers only.
+unsafe impl Zeroable for Region {}
+// SAFETY: integers only.
+unsafe impl Zeroable for UnsafeCell<Registration> {}
+
+impl Arena {
+    /// How the arena is used now.
+    pub fn stats(&self) -> ArenaStats {
+        ArenaStats {
+            max_bytes: self.0.layout.size(),
+            region_bytes: self.region_bytes(),
+            committed_bytes: self.0.committed_bytes.load(Ordering::Relaxed),
+            leaked_bytes: self.0.leaked_bytes.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Trims each pool of this arena that is not growing or being trimmed at this moment.
+    pub fn trim(&self) {
+        self.0.budget.insist::<()>(Some(self.identity()), || None);
+    }
+
+    pub(crate) fn identity(&self) -> usize {
+        self.0.identity()
+    }
+
+    pub(crate) fn meta(&self) -> Metadata {
+        self.0.meta
+    }
+
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
+
+    pub(crate) fn region_bytes(&self) -> usize {
+        1 << self.0.region_shift
+    }
+
+    pub(crate) fn max_run_bytes(&self) -> usize {
+        self.0.max_run_bytes
+    }
+
+    pub(crate) fn cpu_can_access(&self) -> bool {
+        self.0.cpu_can_access
+    }
+
+    /// The object that other processes can map, and the offset of `address` in it.
+    pub(crate) fn sharing(&self, address: NonNull<u8>) -> Option<(Sharing, usize)> {
+        Some((self.0.source.sharing()?, self.offset_of(address)))
+    }
+
+    pub(crate) fn count_leak(&self, bytes: usize) {
+        self.0.leaked_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    #[inline]
+    fn offset_of(&self, address: NonNull<u8>) -> usize {
+        address.addr().get().wrapping_sub(self.0.base.addr().get())
+    }
+
+    #[inline]
+    pub(crate) fn region_start(&self, region: usize) -> NonNull<u8> {
+        self.0.base.map_addr(|base| base.saturating_add(region << self.0.region_shift))
+    }
+
+    /// The tag of the run that has `address`, if `holder` has that run.
+    #[inline]
+    pub(crate) fn tag_of(&self, address: NonNull<u8>, holder: usize) -> Option<usize> {
+        let region = self.0.regions.get(self.offset_of(address) >> self.0.region_shift)?;
+        (region.holder.load(Ordering::Relaxed) == holder)
+            .then(|| region.tag.load(Ordering::Relaxed))
+    }
+
+    /// # Safety
+    ///
+    /// `address` is in a live buffer of this arena.
+    #[inline]
+    pub(crate) unsafe fn registration(
+        &self,
+        address: NonNull<u8>,
+        device: &DeviceHandle,
+    ) -> Option<Registration> {
+        let device = self.0.devices.iter().position(|known| known.0.is(&device.0))?;
+        let cell = self.cell(self.offset_of(address) >> self.0.region_shift, device);
+        // SAFETY: a byte of the run is lent out, so by the module's invariant nobody writes.
+        Some(unsafe { *cell })
+    }
+
+    #[inline]
+    fn cell(&self, region: usize, device: usize) -> *mut Registration {
+        self.0.registrations[region * self.0.devices.len() + device].get()
+    }
+
+    /// Commits `count` regions, aligned to `align`, as one registration, and returns the first.
+    /// A failure leaves nothing behind. The run is no longer than `max_run_bytes` or the arena.
+    pub(crate) fn grow(&self, count: usize, align: usize, holder: usize, tag: usize) -> Result<usize> {
+        let bytes = count << self.0.region_shift;
+        let aligned = |region| self.region_start(region).addr().get().is_multiple_of(align);
+        let take = || self.0.runs.lock().take(count, aligned);
+        let first = self.0.budget.insist(Some(self.identity()), take).ok_or(error!(
+            Exhausted,
+            "the arena has no room for {} more bytes in a row: {} of its {} are in use; \
+             free some buffers or raise `max_bytes`",
+            bytes,
+            self.stats().committed_bytes,
+            self.0.layout.size()
+        ))?;
+        let run = first..first + count;
+        if let Err(error) = self.commit(run.clone()) {
+            self.0.runs.lock().give(first, count);
+            return Err(error);
+        }
+        self.register(run.clone())?;
+        self.mark(run, holder, tag);
+        Ok(first)
+    }
+
+    /// Gives a run back.
+    ///
+    /// # Safety
+    ///
+    /// `grow` returned `first` for this `count`, and nothing uses the run any more.
+    pub(crate) unsafe fn shrink(&self, first: usize, count: usize) {
+        self.mark(first..first + count, 0, 0);
+        // SAFETY: `grow` committed the run and registered it with every device.
+        unsafe { self.undo(first..first + count, self.0.devices.len()) };
+    }
+
+    fn mark(&self, run: Range<usize>, holder: usize, tag: usize) {
+        for region in &self.0.regions[run] {
+            region.holder.store(holder, Ordering::Relaxed);
+            region.tag.store(tag, Ordering::Relaxed);
+        }
+    }
+
+    fn charge_for(&self, bytes: usize) -> usize {
+        bytes.saturating_mul(self.0.devices.len().max(1))
+    }
+
+    fn commit(&self, run: Range<usize>) -> Result<()> {
+        let bytes = run.len() << self.0.region_shift;
+        self.0.budget.charge(self.charge_for(bytes))?;
+        // SAFETY: a run that has just been taken is whole pages of our reservation, not committed.
+        unsafe { self.0.source.commit(self.region_start(run.start), bytes) }
+            .inspect_err(|_| self.0.budget.refund(self.charge_for(bytes)))?;
+        self.0.committed_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Registers a committed run with every device, or gives it back.
+    fn register(&self, run: Range<usize>) -> Result<()> {
+        let (start, bytes) = (self.region_start(run.start), run.len() << self.0.region_shift);
+        let span = Span { start, bytes, remote_rights: self.0.remote_rights };
+        for (index, device) in self.0.devices.iter().enumerate() {
+            // SAFETY: the run is committed, and `undo` decommits only after deregistering.
+            let registration = unsafe { device.0.register(&span) }.inspect_err(|_| {
+                // SAFETY: the run is committed and unused, and the earlier devices have it.
+                unsafe { self.undo(run.clone(), index) }
+            })?;
+            for region in run.clone() {
+                // SAFETY: we hold the run and have lent out none of it.
+                unsafe { *self.cell(region, index) = registration };
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// The run is committed and unused, and is registered with the first `devices` devices.
+    unsafe fn undo(&self, run: Range<usize>, devices: usize) {
+        let bytes = run.len() << self.0.region_shift;
+        let stuck = (0..devices).filter(|&device| {
+            // SAFETY: we hold the run, and this is its live, unused registration with the device.
+            unsafe { self.0.devices[device].0.deregister(*self.cell(run.start, device)) }.is_err()
+        });
+        let stuck = stuck.count();
+        self.0.budget.refund(self.charge_for(bytes) - stuck * bytes);
+        if stuck > 0 {
+            return self.count_leak(bytes);
+        }
+        // SAFETY: `commit` had this range, and neither a user nor a device has it now.
+        unsafe { self.0.source.decommit(self.region_start(run.start), bytes) };
+        self.0.committed_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        self.0.runs.lock().give(run.start, run.len());
+    }
+}
+
+impl Drop for ArenaInner {
+    fn drop(&mut self) {
+        // What is still committed is still registered, so it and its source must stay.
+        if self.committed_bytes.load(Ordering::Relaxed) == 0 {
+            // SAFETY: this is the reservation that `build` made, with nothing left in it, and
+            // `source` is not used again.
+            unsafe {
+                self.source.release(self.base, self.layout);
+                ManuallyDrop::drop(&mut self.source);
+            }
+        }
+    }
+}
+
+debug_fields!(Arena: |this| { stats: this.stats() });

@@ -1,0 +1,212 @@
+//! What you implement to give a [`Queue`](crate::Queue) a transport, or a way to sleep.
+//!
+//! The queue checks ranges and rights, cuts requests into pieces, orders them and completes the
+//! requests. A [`Driver`] only moves pieces and says what became of each.
+#![allow(unsafe_code)]
+
+mod piece;
+mod reports;
+mod waiter;
+
+use core::ptr::NonNull;
+use core::task::Poll;
+use core::time::Duration;
+
+pub use crate::wire::Section;
+pub(crate) use piece::Part;
+pub use piece::{Op, Piece, PieceId};
+pub use reports::{Reports, Work};
+pub use waiter::{WaitHandle, Waiter};
+
+use crate::direct::Direct;
+use crate::{Buf, Result, Rights, Span};
+
+/// A transport. No method may block for long, and only one thread calls it at a time.
+///
+/// # Safety
+///
+/// - The driver touches a piece's local memory only between taking the piece and finishing it or
+///   putting it back, only within its range, and writes to it only for [`Op::Get`].
+/// - It touches an exposed window, and lets peers touch it, only within its range and rights,
+///   and only until `revoke` has returned true.
+/// - It reaches a peer's memory only through a window that the peer has exposed and not revoked,
+///   whatever the bytes passed to `import` claim.
+/// - It may be dropped with pieces unfinished or windows not revoked. Their memory then stays
+///   valid for ever.
+pub unsafe trait Driver: Send {
+    /// The driver's name and limits. The queue asks once.
+    fn info(&self) -> DriverInfo;
+
+    /// Called once, first, with the sizes of the queue that the driver joins.
+    fn attach(&mut self, _capacity: &Capacity) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes an endpoint, and writes what the peer's `connect` will need.
+    fn open(&mut self, peer: PeerSlot, address: &mut Section<'_>) -> Result<()>;
+
+    /// Starts to connect an endpoint, given what the peer's `open` wrote. Until it is connected,
+    /// `start` takes no pieces for it. The error `Unreachable` lets the next driver try.
+    fn connect(&mut self, peer: PeerSlot, address: &[u8]) -> Result<()>;
+
+    /// Ends an endpoint; `poll` must still finish its pieces. The queue repeats the call until
+    /// it returns true, which means that the slot is free and the peer has lost its access.
+    fn close(&mut self, peer: PeerSlot) -> bool;
+
+    /// Opens a window to peers, and writes what their `import` will need. The error
+    /// `Unsupported` leaves the window to the queue's other drivers.
+    fn expose(&mut self, window: &Exposure<'_>, token: &mut Section<'_>) -> Result<()>;
+
+    /// Bars new accesses to a window. The queue repeats the call until it returns true, which
+    /// means that no access is under way.
+    fn revoke(&mut self, window: WindowSlot) -> bool;
+
+    /// Prepares to reach a peer's window, given what the peer's `expose` wrote.
+    fn import(&mut self, claim: &Claim, token: &[u8]) -> Result<()>;
+
+    /// Forgets a peer's window. No unfinished piece names it.
+    fn release(&mut self, remote: RemoteSlot);
+
+    /// Takes as many pieces from `work` as there is room for, and starts them.
+    fn start(&mut self, work: &mut Work<'_>);
+
+    /// Reports what has happened since the last call.
+    fn poll(&mut self, reports: &mut Reports<'_>);
+
+    /// Something that becomes ready when, after `arm`, there is news. The queue asks once.
+    fn wait_handle(&self) -> Option<WaitHandle> {
+        None
+    }
+
+    /// The queue is about to poll once more and then sleep. Returns the longest that it may
+    /// sleep, or `None` if the wait handle will announce everything.
+    fn arm(&mut self) -> Option<Duration> {
+        Some(Duration::from_millis(1))
+    }
+
+    /// The queue is awake again. Consume whatever made the wait handle ready.
+    fn disarm(&mut self) {}
+
+    /// A view for the queue's own small puts, valid until `release`.
+    #[doc(hidden)]
+    fn direct(&mut self, _remote: RemoteSlot) -> Poll<Option<Direct>> {
+        Poll::Ready(None)
+    }
+
+    /// Takes back what `direct` gave.
+    #[doc(hidden)]
+    fn retire(&mut self, _direct: Direct) {}
+}
+
+/// What a queue needs to know about a driver.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct DriverInfo {
+    /// What [`Queue::transport`](crate::Queue::transport) shows.
+    pub name: &'static str,
+    /// Marks the driver's part of addresses and tokens. rdmem keeps those below 1,024 for itself.
+    pub id: u16,
+    /// Of the drivers that reach a peer, the highest wins. Shared memory has 100; the default is 0.
+    pub priority: u8,
+    /// The longest put or get that a piece may have. The default is 1 MiB.
+    pub max_piece_bytes: usize,
+    /// Whether it does [`Op::FetchAdd`] and [`Op::CompareSwap`]. The default is false.
+    pub atomics: bool,
+}
+
+impl DriverInfo {
+    /// The defaults. Set the other fields afterwards.
+    pub const fn new(name: &'static str, id: u16) -> Self {
+        Self { name, id, priority: 0, max_piece_bytes: 1 << 20, atomics: false }
+    }
+}
+
+/// The sizes of a queue. Every slot number is less than the size of its kind.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// Endpoints.
+    pub peers: usize,
+    /// The queue's own windows.
+    pub windows: usize,
+    /// Peers' windows.
+    pub remotes: usize,
+    /// Pieces that can be unfinished at once.
+    pub pieces: usize,
+}
+
+macro_rules! slot {
+    ($($(#[$doc:meta])+ $name:ident;)+) => {$(
+        $(#[$doc])+
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub(crate) u32);
+
+        impl $name {
+            /// A small number to index a table with. The queue reuses it once it is free.
+            #[inline]
+            pub const fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )+};
+}
+
+slot! {
+    /// Names an endpoint to a driver.
+    PeerSlot;
+    /// Names one of the queue's own windows to a driver.
+    WindowSlot;
+    /// Names a peer's window to a driver.
+    RemoteSlot;
+}
+
+/// A window that is being exposed.
+#[derive(Debug)]
+pub struct Exposure<'a> {
+    pub(crate) slot: WindowSlot,
+    pub(crate) key: u64,
+    pub(crate) rights: Rights,
+    pub(crate) buf: &'a Buf,
+}
+
+impl Exposure<'_> {
+    /// The name that `revoke` will be given.
+    pub fn slot(&self) -> WindowSlot {
+        self.slot
+    }
+
+    /// The key that peers will claim. It is never zero.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    /// The memory, and what peers may do to it.
+    pub fn span(&self) -> Span {
+        Span { start: self.start(), bytes: self.buf.len(), remote_rights: self.rights }
+    }
+
+    /// False for memory that only a device can address.
+    pub fn cpu_can_access(&self) -> bool {
+        self.buf.arena().cpu_can_access()
+    }
+
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.buf.extent().start
+    }
+}
+
+/// What a token says about a peer's window. Anyone can make up a token, so trust none of it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Claim {
+    /// The name that pieces and `release` will use.
+    pub slot: RemoteSlot,
+    /// Whose window it is.
+    pub peer: PeerSlot,
+    /// Its key.
+    pub key: u64,
+    /// Its length. The queue keeps every piece within this.
+    pub bytes: u64,
+    /// Its rights. The queue keeps every piece within these.
+    pub rights: Rights,
+}

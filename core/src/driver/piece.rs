@@ -1,0 +1,158 @@
+//! The unit of work that a driver moves.
+
+use core::ptr::NonNull;
+
+use super::{PeerSlot, RemoteSlot};
+use crate::buf::{Extent, Home, check_cpu_access};
+use crate::{DeviceHandle, Registration, Result};
+
+/// What a piece does.
+///
+/// The queue offers anything but a put or a get only when all earlier pieces for the same peer
+/// have finished, so a driver may complete pieces in any order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Op {
+    /// Copy the local bytes into the remote window.
+    Put,
+    /// Copy from the remote window into the local bytes.
+    Get,
+    /// Add to the aligned 64-bit word at the offset, wrapping round.
+    FetchAdd(u64),
+    /// Replace the aligned 64-bit word at the offset, if it has the expected value.
+    CompareSwap {
+        /// What the word must be.
+        expected: u64,
+        /// What it then becomes.
+        new: u64,
+    },
+    /// Make finished puts visible to the peer's CPU.
+    #[default]
+    Flush,
+    /// As `Flush`, then have the peer's driver call [`Reports::notified`](super::Reports::notified).
+    Notify(u32),
+    /// As `Flush`, then store this as one little-endian word at the offset, which is aligned to
+    /// 4, then have the peer's driver call [`Reports::signalled`](super::Reports::signalled).
+    Signal(u32),
+}
+
+/// Names a piece in reports. Any value is safe to report; one that is not in flight is ignored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PieceId(pub u64);
+
+/// A run of local bytes, and the remote offset that goes with it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Part {
+    pub(crate) start: NonNull<u8>,
+    pub(crate) bytes: usize,
+    /// `None` for bytes in the queue's own memory.
+    pub(crate) home: Option<NonNull<Home>>,
+    pub(crate) offset: u64,
+}
+
+// SAFETY: a part is only addresses; using them needs `unsafe` and a live request.
+unsafe impl Send for Part {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Part {}
+
+impl Default for Part {
+    fn default() -> Self {
+        Self { start: NonNull::dangling(), bytes: 0, home: None, offset: 0 }
+    }
+}
+
+impl Part {
+    /// `bytes` from `skip` on, which the caller has checked to lie in the extent.
+    #[inline]
+    pub(crate) fn of(extent: Extent, skip: usize, bytes: usize, offset: u64) -> Self {
+        let start = extent.start.map_addr(|start| start.saturating_add(skip));
+        Self { start, bytes, home: Some(extent.home), offset }
+    }
+
+    /// Removes up to `most` bytes from the front, and returns them.
+    #[inline]
+    pub(crate) fn cut(&mut self, most: usize) -> Self {
+        let front = Self { bytes: self.bytes.min(most), ..*self };
+        self.start = self.start.map_addr(|start| start.saturating_add(front.bytes));
+        self.bytes -= front.bytes;
+        self.offset += front.bytes as u64;
+        front
+    }
+}
+
+/// One operation, within the driver's limits and within the claims of the window's token.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Piece {
+    pub(crate) id: PieceId,
+    pub(crate) op: Op,
+    pub(crate) peer: PeerSlot,
+    pub(crate) remote: RemoteSlot,
+    pub(crate) part: Part,
+}
+
+impl Piece {
+    /// The name to report it by.
+    #[inline]
+    pub fn id(&self) -> PieceId {
+        self.id
+    }
+
+    /// What to do.
+    #[inline]
+    pub fn op(&self) -> Op {
+        self.op
+    }
+
+    /// The endpoint to do it on.
+    #[inline]
+    pub fn peer(&self) -> PeerSlot {
+        self.peer
+    }
+
+    /// The window to do it to. It means nothing for a flush or a notification.
+    #[inline]
+    pub fn remote(&self) -> RemoteSlot {
+        self.remote
+    }
+
+    /// Where in that window.
+    #[inline]
+    pub fn offset(&self) -> u64 {
+        self.part.offset
+    }
+
+    /// The length of a put or a get, which is not zero. Other operations have 0.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.part.bytes
+    }
+
+    /// The first local byte, for a device to use.
+    #[inline]
+    pub fn local(&self) -> NonNull<u8> {
+        self.part.start
+    }
+
+    /// The first local byte, or an error to finish the piece with if the CPU cannot address it.
+    ///
+    /// # Safety
+    ///
+    /// The piece has not been finished or put back.
+    #[inline]
+    pub unsafe fn local_for_cpu(&self) -> Result<*mut u8> {
+        // SAFETY: an unfinished piece's request holds the buffer, which keeps its home alive.
+        self.part.home.map_or(Ok(()), |home| check_cpu_access(unsafe { &home.as_ref().arena }))?;
+        Ok(self.part.start.as_ptr())
+    }
+
+    /// The keys of the local bytes on `device`. A small put's bytes, 64 at most, have none.
+    ///
+    /// # Safety
+    ///
+    /// The piece has not been finished or put back.
+    #[inline]
+    pub unsafe fn registration(&self, device: &DeviceHandle) -> Option<Registration> {
+        // SAFETY: an unfinished piece's request holds the buffer that `start` points into.
+        unsafe { self.part.home?.as_ref().arena.registration(self.part.start, device) }
+    }
+}

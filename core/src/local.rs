@@ -1,0 +1,108 @@
+//! The things that can be the local side of a request, and how a request holds them.
+
+use core::mem;
+use core::ops::Bound;
+
+use crate::buf::Extent;
+use crate::driver::Part;
+use crate::meta::Shared;
+use crate::window::{Frame, check_range};
+use crate::{Batch, Buf, Result, SharedBuf, Window, error};
+
+/// What a put can send: a [`Buf`], a [`SharedBuf`], a [`Batch`] or a `&`[`Window`].
+///
+/// The request owns it until it completes. A window stays with you, and is kept alive.
+#[expect(private_bounds, reason = "sealed: the queue must be able to own it")]
+pub trait Local: Holdable {}
+
+/// What a get can fill: any [`Local`] but a [`SharedBuf`].
+pub trait LocalMut: Local {}
+
+pub(crate) trait Holdable {
+    fn shape(&self) -> Shape<'_>;
+    fn hold(self) -> Held;
+}
+
+pub(crate) enum Shape<'a> {
+    Whole(Extent),
+    Pieces(&'a Batch),
+}
+
+/// The memory that a request keeps alive.
+#[derive(Default)]
+pub(crate) enum Held {
+    #[default]
+    Nothing,
+    Buf(Buf),
+    Shared(SharedBuf),
+    Batch(Batch),
+    Window(Shared<Frame>),
+}
+
+impl Held {
+    /// Abandons the memory, because a device or a peer may still use it. Returns its size.
+    pub(crate) fn leak(self) -> usize {
+        let bytes = match &self {
+            Self::Nothing => 0,
+            Self::Buf(buf) => buf.count_as_leaked(),
+            Self::Shared(shared) => shared.count_as_leaked(),
+            Self::Batch(batch) => batch.bufs().iter().map(Buf::count_as_leaked).sum(),
+            Self::Window(frame) => frame.buf.count_as_leaked(),
+        };
+        mem::forget(self);
+        bytes
+    }
+}
+
+macro_rules! local {
+    ($($type:ty: |$this:ident| $shape:expr, $held:expr;)+) => {$(
+        impl Local for $type {}
+
+        impl Holdable for $type {
+            #[inline]
+            fn shape(&self) -> Shape<'_> {
+                let $this = self;
+                $shape
+            }
+
+            #[inline]
+            fn hold(self) -> Held {
+                let $this = self;
+                $held
+            }
+        }
+    )+};
+}
+
+local! {
+    Buf: |buf| Shape::Whole(buf.extent()), Held::Buf(buf);
+    SharedBuf: |shared| Shape::Whole(shared.extent()), Held::Shared(shared);
+    Batch: |batch| Shape::Pieces(batch), Held::Batch(batch);
+    &Window: |window| Shape::Whole(window.0.buf.extent()), Held::Window(window.0.clone());
+}
+
+impl LocalMut for Buf {}
+impl LocalMut for Batch {}
+impl LocalMut for &Window {}
+
+pub(crate) type Bounds = (Bound<usize>, Bound<usize>);
+
+/// The part of `extent` that `range` selects, if it lies within it.
+#[inline]
+pub(crate) fn checked_part(extent: Extent, range: Bounds, offset: u64) -> Result<Part> {
+    let start = match range.0 {
+        Bound::Included(start) => start,
+        Bound::Excluded(before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.1 {
+        Bound::Included(last) => last.saturating_add(1),
+        Bound::Excluded(end) => end,
+        Bound::Unbounded => extent.bytes.max(start),
+    };
+    let Some(bytes) = end.checked_sub(start) else {
+        return Err(error!(OutOfBounds, "the range {}..{} ends before it starts; swap them", start, end));
+    };
+    check_range(start as u64, bytes as u64, extent.bytes as u64)?;
+    Ok(Part::of(extent, start, bytes, offset))
+}

@@ -1,0 +1,179 @@
+//! A table of reusable records, each of which can stand in one linked list at a time.
+#![deny(unsafe_code)]
+
+use core::marker::PhantomData;
+use core::num::NonZeroU32;
+use core::ops::{Index, IndexMut};
+
+use super::Table;
+use crate::{Metadata, Result};
+
+/// Names a record of a `Slots<T>`. It holds the index plus one, so that `Option` costs nothing.
+pub(crate) struct Id<T>(NonZeroU32, PhantomData<fn() -> T>);
+
+impl<T> Id<T> {
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+
+    #[inline]
+    fn at(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32), PhantomData)
+    }
+}
+
+impl<T> Clone for Id<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Id<T> {}
+
+impl<T> PartialEq for Id<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+/// The ends of a list; its links are in the records.
+pub(crate) struct List<T> {
+    pub(crate) first: Option<Id<T>>,
+    last: Option<Id<T>>,
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self { first: None, last: None }
+    }
+}
+
+struct Node<T> {
+    value: T,
+    before: Option<Id<T>>,
+    after: Option<Id<T>>,
+}
+
+/// A record keeps its last value while it is vacant. Room for those never used stays untouched.
+pub(crate) struct Slots<T> {
+    nodes: Table<Node<T>>,
+    vacant: Option<Id<T>>,
+    used: usize,
+}
+
+impl<T> Slots<T> {
+    /// `capacity` is less than `u32::MAX`.
+    pub(crate) fn new(meta: Metadata, capacity: usize) -> Result<Self> {
+        Ok(Self { nodes: Table::with_capacity(meta, capacity)?, vacant: None, used: 0 })
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.nodes.capacity()
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.used
+    }
+
+    /// Takes the record that was vacated last. The caller sets its fields.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<Id<T>>
+    where
+        T: Default,
+    {
+        let id = match self.vacant {
+            Some(id) => {
+                self.vacant = self.nodes[id.index()].after;
+                id
+            }
+            None => self.take_fresh()?,
+        };
+        self.used += 1;
+        Some(id)
+    }
+
+    #[cold]
+    fn take_fresh(&mut self) -> Option<Id<T>>
+    where
+        T: Default,
+    {
+        self.nodes.push(Node { value: T::default(), before: None, after: None }).ok()?;
+        Some(Id::at(self.nodes.len() - 1))
+    }
+
+    /// Vacates a record that is in no list.
+    #[inline]
+    pub(crate) fn give(&mut self, id: Id<T>) {
+        self.nodes[id.index()].after = self.vacant.replace(id);
+        self.used -= 1;
+    }
+
+    /// Checks an index that comes from outside. The record may be vacant.
+    #[inline]
+    pub(crate) fn id(&self, index: usize) -> Option<Id<T>> {
+        (index < self.nodes.len()).then(|| Id::at(index))
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        self.nodes.get_mut(index).map(|node| &mut node.value)
+    }
+
+    /// Every record that has ever been used.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = Id<T>> + use<T> {
+        (0..self.nodes.len()).map(Id::at)
+    }
+
+    /// The next record in the list that `id` is in.
+    #[inline]
+    pub(crate) fn after(&self, id: Id<T>) -> Option<Id<T>> {
+        self.nodes[id.index()].after
+    }
+
+    #[inline]
+    pub(crate) fn append(&mut self, list: &mut List<T>, id: Id<T>) {
+        let node = &mut self.nodes[id.index()];
+        (node.before, node.after) = (list.last, None);
+        match list.last.replace(id) {
+            Some(last) => self.nodes[last.index()].after = Some(id),
+            None => list.first = Some(id),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
+        let Node { before, after, .. } = self.nodes[id.index()];
+        match before {
+            Some(before) => self.nodes[before.index()].after = after,
+            None => list.first = after,
+        }
+        match after {
+            Some(after) => self.nodes[after.index()].before = before,
+            None => list.last = before,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self, list: &mut List<T>) -> Option<Id<T>> {
+        let first = list.first?;
+        self.unlink(list, first);
+        Some(first)
+    }
+}
+
+impl<T> Index<Id<T>> for Slots<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, id: Id<T>) -> &T {
+        &self.nodes[id.index()].value
+    }
+}
+
+impl<T> IndexMut<Id<T>> for Slots<T> {
+    #[inline]
+    fn index_mut(&mut self, id: Id<T>) -> &mut T {
+        &mut self.nodes[id.index()].value
+    }
+}

@@ -1,0 +1,143 @@
+//! A vector whose capacity is fixed when it is made.
+//!
+//! Invariant: `start` has room for `capacity` values, and the first `len` are initialised.
+
+use core::alloc::Layout;
+use core::ops::{Deref, DerefMut};
+use core::ptr::{self, NonNull};
+use core::slice;
+
+use crate::sync::atomic::{AtomicU32, AtomicUsize};
+use crate::{Metadata, Result};
+
+pub(crate) struct Table<T> {
+    start: NonNull<T>,
+    len: usize,
+    capacity: usize,
+    meta: Metadata,
+}
+
+// SAFETY: a table owns its values as a `Vec` does, and a source is `Send` and `Sync`.
+unsafe impl<T: Send> Send for Table<T> {}
+// SAFETY: `&Table<T>` gives only `&T`.
+unsafe impl<T: Sync> Sync for Table<T> {}
+
+/// A type whose default value needs no writing in zeroed memory, so that pages of a table that
+/// are never used are never touched.
+///
+/// # Safety
+///
+/// All zero bytes must be a valid value.
+pub(crate) unsafe trait Zeroable: Default {}
+
+// SAFETY: an integer.
+unsafe impl Zeroable for u8 {}
+// SAFETY: an integer.
+unsafe impl Zeroable for AtomicU32 {}
+// SAFETY: an integer.
+unsafe impl Zeroable for AtomicUsize {}
+
+impl<T: Zeroable> Table<T> {
+    pub(crate) fn zeroed(meta: Metadata, len: usize) -> Result<Self> {
+        let mut table = Self::with_capacity(meta, len)?;
+        if cfg!(loom) {
+            // loom's atomics are not plain integers.
+            while table.push(T::default()).is_ok() {}
+        }
+        table.len = len;
+        Ok(table)
+    }
+}
+
+impl<T> Table<T> {
+    pub(crate) fn with_capacity(meta: Metadata, capacity: usize) -> Result<Self> {
+        Ok(Self { start: super::allocate(meta, capacity)?, len: 0, capacity, meta })
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len == self.capacity
+    }
+
+    /// Hands the value back if the table is full.
+    #[inline]
+    pub(crate) fn push(&mut self, value: T) -> Result<(), T> {
+        let len = self.len;
+        if self.is_full() {
+            return Err(value);
+        }
+        // SAFETY: `len < capacity`, so this is the first vacant place.
+        unsafe { self.start.add(len).write(value) };
+        self.len = len + 1;
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        self.len = self.len.checked_sub(1)?;
+        // SAFETY: the place was initialised, and now counts as vacant, so it is read only once.
+        Some(unsafe { self.start.add(self.len).read() })
+    }
+
+    /// Gives the entry at `index`, after filling the table up to there with default values.
+    pub(crate) fn grow_to(&mut self, index: usize) -> &mut T
+    where
+        T: Default,
+    {
+        while self.len <= index && self.push(T::default()).is_ok() {}
+        &mut self[index]
+    }
+
+    /// As `grow_to`, but without asserting exclusive access to the entries that exist already.
+    pub(crate) fn shared_at(&mut self, index: usize) -> &T
+    where
+        T: Default,
+    {
+        while self.len <= index && self.push(T::default()).is_ok() {}
+        &(**self)[index]
+    }
+
+    /// Forgets the first `count` values, and moves the others to the front.
+    pub(crate) fn drop_front(&mut self, count: usize)
+    where
+        T: Copy,
+    {
+        self.copy_within(count.., 0);
+        self.len -= count;
+    }
+}
+
+impl<T> Deref for Table<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the module's invariant.
+        unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Table<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: the module's invariant, and `self` is borrowed exclusively.
+        unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl<T> Drop for Table<T> {
+    fn drop(&mut self) {
+        // SAFETY: the values are initialised and not used again. `allocate` accepted this very
+        // layout, so its size does not overflow.
+        unsafe {
+            ptr::drop_in_place(self.deref_mut());
+            let size = size_of::<T>() * self.capacity;
+            let layout = Layout::from_size_align_unchecked(size, align_of::<T>());
+            super::free(self.meta, self.start.cast(), layout);
+        }
+    }
+}

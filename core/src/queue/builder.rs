@@ -1,0 +1,173 @@
+//! Sizes a queue and gives it its drivers.
+#![allow(unsafe_code)]
+
+use core::mem::ManuallyDrop;
+use core::time::Duration;
+
+use super::{Engine, MAX_DRIVERS, Queue, Transport};
+use crate::driver::{Capacity, Driver, Waiter};
+use crate::meta::{List, Owned, Shared, Slots, Table};
+use crate::ring::RING_SECTION;
+use crate::sync::atomic::AtomicBool;
+use crate::{Error, Metadata, Result, ensure, error};
+
+/// The largest value of each setting.
+const MAX_SETTING: usize = 1 << 20;
+
+/// The settings of a [`Queue`]. Each size can be from 1 to 1,048,576.
+#[must_use]
+pub struct QueueBuilder {
+    /// The first failure so far, if there was one, for `build` to return.
+    parts: Result<Parts>,
+    depth: usize,
+    window: usize,
+    peers: usize,
+    windows: usize,
+    remotes: usize,
+    seed: Option<u64>,
+}
+
+struct Parts {
+    meta: Metadata,
+    waiter: Owned<dyn Waiter>,
+    transports: heapless::Vec<Transport, MAX_DRIVERS>,
+}
+
+impl Queue {
+    /// Starts a queue that keeps its records in `metadata`. It needs at least one driver.
+    pub fn builder(metadata: Metadata, waiter: impl Waiter + 'static) -> QueueBuilder {
+        // SAFETY: the closure only coerces.
+        let waiter = unsafe { Owned::<dyn Waiter>::new(metadata, waiter, |inner| inner) };
+        let transports = heapless::Vec::new();
+        QueueBuilder::new(waiter.map(|waiter| Parts { meta: metadata, waiter, transports }))
+    }
+}
+
+impl QueueBuilder {
+    fn new(parts: Result<Parts>) -> Self {
+        Self { parts, depth: 128, window: 128, peers: 64, windows: 1024, remotes: 4096, seed: None }
+    }
+
+    /// A builder whose `build` returns `error`.
+    #[doc(hidden)]
+    pub fn failing(error: Error) -> Self {
+        Self::new(Err(error))
+    }
+
+    /// The requests that can be unfinished or uncollected at once. The default is 128.
+    pub fn depth(mut self, requests: usize) -> Self {
+        self.depth = requests;
+        self
+    }
+
+    /// The pieces of one request that can be in flight at once. The default is 128.
+    pub fn pieces_in_flight(mut self, pieces: usize) -> Self {
+        self.window = pieces;
+        self
+    }
+
+    /// The endpoints that can exist at once. The default is 64.
+    pub fn max_peers(mut self, peers: usize) -> Self {
+        self.peers = peers;
+        self
+    }
+
+    /// The windows and rings that can be exposed at once. The default is 1,024.
+    pub fn max_windows(mut self, windows: usize) -> Self {
+        self.windows = windows;
+        self
+    }
+
+    /// The peers' windows and rings that can be imported at once. The default is 4,096.
+    pub fn max_remotes(mut self, remotes: usize) -> Self {
+        self.remotes = remotes;
+        self
+    }
+
+    /// A random number that tells this queue's keys and handles from those of any other. The OS
+    /// crates set it. The default is an address, which differs only within one process.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = Some(seed);
+        self
+    }
+
+    /// Adds a transport. A queue takes up to 8, each with its own id.
+    pub fn driver(mut self, driver: impl Driver + 'static) -> Self {
+        self.parts = self.parts.and_then(|mut parts| {
+            let info = driver.info();
+            let taken = parts.transports.iter().any(|known| known.info.id == info.id);
+            ensure!(
+                !taken && info.id != RING_SECTION && info.max_piece_bytes > 0,
+                InvalidInput,
+                "a driver has id {} and pieces of {} bytes; give it an id of its own, and a size",
+                info.id,
+                info.max_piece_bytes
+            );
+            // SAFETY: the closure only coerces.
+            let driver = unsafe { Owned::<dyn Driver>::new(parts.meta, driver, |inner| inner) }?;
+            // Ties go by id, so that both ends of a connection try drivers in the same order.
+            let rank = |transport: &Transport| (transport.info.priority, transport.info.id);
+            let transport = Transport { driver, info };
+            let place = parts.transports.partition_point(|known| rank(known) > rank(&transport));
+            parts.transports.insert(place, transport).map_err(|_| {
+                error!(InvalidInput, "a queue takes {} drivers at most; use another", MAX_DRIVERS)
+            })?;
+            Ok(parts)
+        });
+        self
+    }
+
+    /// Makes the queue. Its requests allocate nothing after this.
+    pub fn build(self) -> Result<Queue> {
+        let Self { depth, window, peers, windows, remotes, .. } = self;
+        let Parts { meta, mut waiter, mut transports } = self.parts?;
+        ensure!(!transports.is_empty(), InvalidInput, "the queue has no driver; add one");
+        for size in [depth, window, peers, windows, remotes] {
+            ensure!(
+                (1..=MAX_SETTING).contains(&size),
+                InvalidInput,
+                "a queue's depth or other size is {}; keep each from 1 to {}",
+                size,
+                MAX_SETTING
+            );
+        }
+        // One for each request, and a window for each busy peer, so that none can starve another.
+        let pieces = depth as u64 + window as u64 * peers.min(depth) as u64;
+        ensure!(
+            pieces <= 1 << 26,
+            InvalidInput,
+            "the queue would need records for {} pieces, more than {}; lower `pieces_in_flight`",
+            pieces,
+            1 << 26
+        );
+        let capacity = Capacity { peers, windows, remotes, pieces: pieces as usize };
+        for Transport { driver, .. } in &mut transports {
+            driver.attach(&capacity)?;
+            driver.wait_handle().map_or(Ok(()), |handle| waiter.watch(handle))?;
+        }
+        let any_dropped = Shared::new(meta, AtomicBool::new(false))?;
+        // Any odd factor spreads neighbouring seeds far apart, and keeps them distinct.
+        let seed = self.seed.unwrap_or(any_dropped.identity() as u64);
+        let name = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Ok(Queue {
+            engine: Engine::new(meta, &capacity, depth, window)?,
+            windows: Slots::new(meta, windows)?,
+            small_puts: ManuallyDrop::new(Table::with_capacity(meta, depth)?),
+            revoking: List::default(),
+            any_dropped,
+            transports,
+            waiter,
+            meta,
+            name,
+            // Never zero, and centuries from wrapping round.
+            last_stamp: name >> 1,
+            polls_without_progress: 0,
+            retry: Duration::ZERO,
+            armed: false,
+            alarm_set: false,
+            closed: false,
+        })
+    }
+}
+
+debug_fields!(QueueBuilder: |this| { depth: this.depth, max_peers: this.peers });

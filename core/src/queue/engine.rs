@@ -1,0 +1,336 @@
+//! Cuts requests into pieces, and turns what drivers report into completions.
+//!
+//! Invariant: a request's `held` is given up only once its descriptor is `Done`, and that needs
+//! each of its flights to have been finished by the driver or to have been parked.
+
+use core::mem::take;
+use core::time::Duration;
+
+use super::descriptor::{Input, State};
+use super::records::{Audience, Flight, Import, Job, Lane, Note, Plan};
+use crate::driver::{Capacity, Op, Part, PeerSlot, Piece, PieceId, RemoteSlot};
+use crate::local::Held;
+use crate::meta::{Fifo, Id, List, Slots};
+use crate::{Error, Metadata, Result, error};
+
+/// The notifications that can wait for the user. Further ones wait in their drivers.
+const MAX_NOTIFICATIONS: usize = 64;
+
+/// What became of a piece.
+pub(crate) enum Outcome {
+    Moved(usize),
+    Fetched(u64),
+    Failed(Error),
+    NotStarted,
+}
+
+pub(crate) struct Engine {
+    pub(super) imports: Slots<Import>,
+    /// Every lane that has work or is closing, and perhaps some that no longer do.
+    pub(super) busy: List<Lane>,
+    pub(crate) lanes: Slots<Lane>,
+    pub(super) jobs: Slots<Job>,
+    pub(super) flights: Slots<Flight>,
+    /// Released imports that no request names, for their drivers to forget.
+    pub(super) retired: List<Import>,
+    /// It has room for two notes a request, two a lane, and the notifications.
+    pub(super) notes: Fifo<Note>,
+    pub(super) notifications: usize,
+    /// The most pieces that one request has out.
+    pub(super) window: usize,
+    /// No deadline is earlier than this.
+    pub(super) next_deadline: Option<Duration>,
+    /// Whether anything has happened since the queue last cleared this.
+    pub(super) moved: bool,
+}
+
+impl Engine {
+    pub(super) fn new(meta: Metadata, sizes: &Capacity, depth: usize, window: usize) -> Result<Self> {
+        Ok(Self {
+            imports: Slots::new(meta, sizes.remotes)?,
+            busy: List::default(),
+            lanes: Slots::new(meta, sizes.peers)?,
+            jobs: Slots::new(meta, depth)?,
+            flights: Slots::new(meta, sizes.pieces)?,
+            retired: List::default(),
+            notes: Fifo::new(meta, 2 * (depth + sizes.peers) + MAX_NOTIFICATIONS)?,
+            notifications: 0,
+            window,
+            next_deadline: None,
+            moved: false,
+        })
+    }
+
+    /// Puts a request that has just been filled in behind the others of its lane.
+    #[inline]
+    pub(super) fn enqueue(&mut self, id: Id<Job>, lane: Id<Lane>) {
+        let job = &mut self.jobs[id];
+        job.plan.refill(&job.held);
+        self.lanes[lane].holds += 1;
+        if let Some(import) = job.import {
+            self.imports[import].jobs += 1;
+        }
+        if job.plan.is_empty() {
+            return self.settle(id);
+        }
+        self.jobs.append(&mut self.lanes[lane].waiting, id);
+    }
+
+    /// Makes sure that `progress` will look at the lane.
+    #[inline]
+    pub(super) fn list(&mut self, lane: Id<Lane>) {
+        if !core::mem::replace(&mut self.lanes[lane].listed, true) {
+            self.lanes.append(&mut self.busy, lane);
+        }
+    }
+
+    /// Gives the lane's next piece to its driver, if one may start now.
+    #[inline]
+    pub(crate) fn launch(&mut self, lane: Id<Lane>) -> Option<Piece> {
+        let id = match self.flights.pop(&mut self.lanes[lane].parked) {
+            Some(parked) => parked,
+            None => self.cut(lane)?,
+        };
+        let flight = &mut self.flights[id];
+        // The high half counts this record's launches, so that a stale report matches nothing.
+        let launches = (flight.piece.id.0 >> 32).wrapping_add(1);
+        flight.piece.id = PieceId(launches << 32 | id.index() as u64);
+        flight.with_driver = true;
+        Some(flight.piece)
+    }
+
+    #[inline]
+    fn cut(&mut self, lane_id: Id<Lane>) -> Option<Id<Flight>> {
+        let id = self.next_to_cut(lane_id)?;
+        let (lane, job) = (&mut self.lanes[lane_id], &mut self.jobs[id]);
+        let flight_id = self.flights.take()?;
+        let (op, part) = match job.plan.last.take_if(|_| job.plan.data.bytes == 0) {
+            Some((op, offset)) => (op, Part { offset, ..Part::default() }),
+            None => (job.plan.op, job.plan.data.cut(lane.max_piece_bytes)),
+        };
+        job.plan.refill(&job.held);
+        let started = job.descriptor.apply(Input::Start);
+        debug_assert!(started, "a stopped request has an empty plan");
+        job.descriptor.pieces_out += 1;
+        lane.flights += 1;
+
+        let flight = &mut self.flights[flight_id];
+        let remote = RemoteSlot(job.import.map_or(0, |import| import.index() as u32));
+        let peer = PeerSlot(lane_id.index() as u32);
+        flight.piece = Piece { id: flight.piece.id, op, peer, remote, part };
+        flight.job = Some(id);
+        if job.plan.is_empty() {
+            self.jobs.unlink(&mut lane.waiting, id);
+        }
+        self.moved = true;
+        Some(flight_id)
+    }
+
+    /// The lane's first request, if its next piece may start.
+    #[inline]
+    fn next_to_cut(&mut self, lane_id: Id<Lane>) -> Option<Id<Job>> {
+        loop {
+            let lane = &self.lanes[lane_id];
+            let id = lane.waiting.first?;
+            let job = &self.jobs[id];
+            if job.plan.data.bytes > 0 {
+                // The first piece of each request is exempt, so that `depth` small ones can be out.
+                return (job.descriptor.pieces_out == 0 || lane.flights < self.window).then_some(id);
+            }
+            match (job.plan.last, lane.small_put_error) {
+                _ if lane.flights > 0 => return None,
+                // The notification would vouch for bytes that did not arrive.
+                (Some((Op::Notify(_), _)), Some(error)) => _ = self.stop(id, error),
+                _ => return Some(id),
+            }
+        }
+    }
+
+    /// Takes a piece back from its driver.
+    #[inline]
+    pub(crate) fn land(&mut self, piece: PieceId, outcome: Outcome) {
+        let Some(flight_id) = self.flights.id(piece.0 as u32 as usize) else { return };
+        let flight = &mut self.flights[flight_id];
+        let is_out = flight.with_driver && flight.piece.id == piece;
+        let Some(id) = flight.job.filter(|_| is_out) else { return };
+        let job = &mut self.jobs[id];
+        let Some(lane_id) = job.lane else { return };
+        let lane = &mut self.lanes[lane_id];
+        flight.with_driver = false;
+
+        let part = &mut flight.piece.part;
+        let (unfinished, error) = match outcome {
+            Outcome::NotStarted => (true, lane.lost),
+            Outcome::Failed(error) => (true, Some(error)),
+            Outcome::Moved(bytes) if bytes > part.bytes || (bytes == 0 && part.bytes > 0) => {
+                let text = error!(
+                    Device,
+                    "a driver reported {} bytes for a piece of {}; this is a fault in the driver",
+                    bytes,
+                    part.bytes
+                );
+                (true, Some(text))
+            }
+            Outcome::Moved(bytes) => {
+                self.moved = true;
+                job.descriptor.bytes += part.cut(bytes).bytes as u64;
+                match flight.piece.op {
+                    Op::Flush if lane.small_put_error.is_some() => (true, lane.small_put_error.take()),
+                    _ if part.bytes > 0 => (true, lane.lost),
+                    _ => (false, None),
+                }
+            }
+            Outcome::Fetched(value) => {
+                self.moved = true;
+                (job.value, job.descriptor.bytes) = (value, 8);
+                (false, None)
+            }
+        };
+        if unfinished && error.is_none() && job.descriptor.state() == State::Active {
+            self.flights.append(&mut lane.parked, flight_id);
+            return self.list(lane_id);
+        }
+        job.descriptor.incomplete |= unfinished;
+        job.descriptor.pieces_out -= 1;
+        lane.flights -= 1;
+        self.flights.give(flight_id);
+        match error {
+            Some(error) => _ = self.stop(id, error),
+            None => self.settle(id),
+        }
+    }
+
+    /// Starts nothing more of a request. Returns false if it was done already.
+    pub(super) fn stop(&mut self, id: Id<Job>, cause: Error) -> bool {
+        let job = &mut self.jobs[id];
+        if !job.descriptor.stop(cause) {
+            return false;
+        }
+        self.moved = true;
+        if let Some(lane) = job.lane {
+            let lane = &mut self.lanes[lane];
+            let mut next = lane.parked.first;
+            while let Some(flight) = next.filter(|_| job.descriptor.pieces_out > 0) {
+                next = self.flights.after(flight);
+                if self.flights[flight].job == Some(id) {
+                    self.flights.unlink(&mut lane.parked, flight);
+                    self.flights.give(flight);
+                    lane.flights -= 1;
+                    job.descriptor.pieces_out -= 1;
+                    job.descriptor.incomplete = true;
+                }
+            }
+            if !job.plan.is_empty() {
+                job.plan = Plan::default();
+                job.descriptor.incomplete = true;
+                self.jobs.unlink(&mut lane.waiting, id);
+            }
+        }
+        self.settle(id);
+        true
+    }
+
+    /// Completes a request if nothing of it is out or left to do.
+    #[inline]
+    pub(super) fn settle(&mut self, id: Id<Job>) {
+        let job = &mut self.jobs[id];
+        if job.descriptor.pieces_out > 0 || !job.plan.is_empty() || !job.descriptor.apply(Input::Quiet) {
+            return;
+        }
+        self.moved = true;
+        if matches!(*job.held, Held::Window(_)) {
+            drop(take(&mut *job.held));
+        }
+        if let Some(import_id) = job.import {
+            let import = &mut self.imports[import_id];
+            if job.audience == Audience::Ring {
+                import.ring_error = import.ring_error.or(job.descriptor.error());
+            }
+            import.jobs -= 1;
+            if import.jobs == 0 && import.stamp == 0 {
+                self.imports.append(&mut self.retired, import_id);
+            }
+        }
+        if let Some(lane) = job.lane {
+            let lane = &mut self.lanes[lane];
+            lane.holds -= 1;
+            if job.audience == Audience::Flush && job.descriptor.incomplete {
+                lane.small_put_error = lane.small_put_error.or(job.descriptor.error());
+            }
+        }
+        match job.audience {
+            Audience::User => self.notes.push(Note::Done(id)),
+            Audience::Flush | Audience::Ring => self.jobs.give(id),
+        }
+    }
+
+    /// Stops every request whose deadline has passed, with a notice for those still out.
+    pub(super) fn expire(&mut self, now: Duration) {
+        self.next_deadline = None;
+        for id in self.jobs.ids() {
+            let job = &mut self.jobs[id];
+            let Some(deadline) = job.deadline.filter(|_| job.descriptor.state() != State::Done) else {
+                continue;
+            };
+            if deadline > now {
+                self.watch_deadline(deadline);
+                continue;
+            }
+            job.deadline = None;
+            let cause = error!(
+                DeadlinePassed,
+                "the request's deadline passed after {} bytes: the peer is slow or stopped, \
+                 and not known to be dead; retry with more time, or disconnect it",
+                job.descriptor.bytes
+            );
+            self.stop(id, cause);
+            if self.jobs[id].descriptor.state() != State::Done {
+                self.notes.push(Note::Overdue(id));
+            }
+        }
+    }
+
+    pub(super) fn watch_deadline(&mut self, deadline: Duration) {
+        self.next_deadline = Some(self.next_deadline.map_or(deadline, |next| next.min(deadline)));
+    }
+
+    /// Fails a lane for good, with every request that still needs it.
+    pub(crate) fn lose(&mut self, id: Id<Lane>, error: Error) {
+        let lane = &mut self.lanes[id];
+        if lane.lost.is_some() {
+            return;
+        }
+        lane.lost = Some(error);
+        let tell = !lane.closing;
+        let parked = |engine: &Self| engine.flights[engine.lanes[id].parked.first?].job;
+        while let Some(job) = parked(self).or(self.lanes[id].waiting.first) {
+            self.stop(job, error);
+        }
+        if tell {
+            self.note(id, Note::Lost(id));
+        }
+    }
+
+    pub(crate) fn note_notification(&mut self, lane: Id<Lane>, value: u32) -> bool {
+        let room = self.notifications < MAX_NOTIFICATIONS;
+        if room && !self.lanes[lane].closing {
+            self.notifications += 1;
+            self.note(lane, Note::Notified(lane, value));
+        }
+        room
+    }
+
+    pub(crate) fn note_signal(&mut self, id: Id<Lane>) {
+        self.moved = true;
+        let lane = &mut self.lanes[id];
+        if !lane.closing && !core::mem::replace(&mut lane.signalled, true) {
+            self.note(id, Note::Signalled(id));
+        }
+    }
+
+    fn note(&mut self, lane: Id<Lane>, note: Note) {
+        self.lanes[lane].holds += 1;
+        self.notes.push(note);
+        self.moved = true;
+    }
+}

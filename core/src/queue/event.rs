@@ -1,0 +1,167 @@
+//! What a queue tells its user.
+
+use core::mem::take;
+
+use super::records::{Job, Lane, Note};
+use super::{Engine, Peer};
+use crate::local::Held;
+use crate::meta::Id;
+use crate::{Batch, Buf, Error, Result, SharedBuf};
+
+/// News from [`Queue::poll`](crate::Queue::poll) or [`Queue::wait`](crate::Queue::wait).
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A request has completed. Each that was accepted does so exactly once.
+    Done(Done),
+    /// A request's deadline has passed while a device or a peer still has its memory. Its
+    /// [`Done`] follows when they have finished.
+    #[non_exhaustive]
+    Overdue {
+        /// What `submit` returned.
+        ticket: Ticket,
+        /// The request's tag.
+        tag: u64,
+    },
+    /// A peer's notification. What it put before it, successfully, is now visible.
+    #[non_exhaustive]
+    Notified {
+        /// The sender.
+        peer: Peer,
+        /// The sender's 32 bits.
+        value: u32,
+    },
+    /// One or more of the [`Ring`](crate::Ring)s with this peer may have a message or new room.
+    #[non_exhaustive]
+    Ring {
+        /// The other end.
+        peer: Peer,
+    },
+    /// A peer has died or left. [`Queue::disconnect`](crate::Queue::disconnect) frees its place.
+    #[non_exhaustive]
+    PeerLost {
+        /// Which one.
+        peer: Peer,
+        /// What happened.
+        error: Error,
+    },
+}
+
+/// Names a request, for [`Queue::cancel`](crate::Queue::cancel) and in events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    pub(super) index: u32,
+    pub(super) stamp: u64,
+}
+
+/// A completed request. It owns the request's buffer or batch, and frees it if it is dropped.
+pub struct Done {
+    ticket: Ticket,
+    tag: u64,
+    bytes: u64,
+    value: u64,
+    error: Option<Error>,
+    held: Held,
+}
+
+/// Takes one kind of thing out of `held`, and leaves any other.
+macro_rules! take_held {
+    ($held:expr, $kind:path) => {
+        match take(&mut $held) {
+            $kind(wanted) => Some(wanted),
+            other => {
+                $held = other;
+                None
+            }
+        }
+    };
+}
+
+impl Done {
+    /// The bytes moved, or the first error.
+    #[inline]
+    pub fn result(&self) -> Result<u64> {
+        self.error.map_or(Ok(self.bytes), Err)
+    }
+
+    /// For a fetch-add or a compare-and-swap, what the word held before, or the error.
+    #[inline]
+    pub fn fetched(&self) -> Result<u64> {
+        self.result().map(|_| self.value)
+    }
+
+    /// The bytes known to have moved, even after an error. They need not be the first ones, and
+    /// a piece that failed may have moved more.
+    #[inline]
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// The request's tag, which is 0 if it was given none.
+    #[inline]
+    pub fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    /// What `submit` returned.
+    #[inline]
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    /// The buffer that was put, filled or revoked.
+    #[inline]
+    pub fn take_buf(&mut self) -> Option<Buf> {
+        take_held!(self.held, Held::Buf)
+    }
+
+    /// The shared buffer that was put.
+    pub fn take_shared(&mut self) -> Option<SharedBuf> {
+        take_held!(self.held, Held::Shared)
+    }
+
+    /// The batch that was put or filled, with its pieces, ready to be used again.
+    pub fn take_batch(&mut self) -> Option<Batch> {
+        take_held!(self.held, Held::Batch)
+    }
+}
+
+debug_fields!(Done: |this| { tag: this.tag, result: this.result() });
+
+impl Engine {
+    #[inline]
+    pub(super) fn ticket(&self, id: Id<Job>) -> Ticket {
+        Ticket { index: id.index() as u32, stamp: self.jobs[id].stamp }
+    }
+
+    #[inline]
+    pub(super) fn next_event(&mut self) -> Option<Event> {
+        Some(match self.notes.pop()? {
+            Note::Done(id) => {
+                let ticket = self.ticket(id);
+                self.jobs.give(id);
+                let Job { descriptor, tag, value, held, .. } = &mut self.jobs[id];
+                let (bytes, error, held) = (descriptor.bytes, descriptor.error(), take(&mut **held));
+                Event::Done(Done { ticket, tag: *tag, bytes, value: *value, error, held })
+            }
+            // It precedes the request's `Done`, so the record is still the request's.
+            Note::Overdue(id) => Event::Overdue { ticket: self.ticket(id), tag: self.jobs[id].tag },
+            Note::Notified(lane, value) => {
+                self.notifications -= 1;
+                Event::Notified { peer: self.noted_peer(lane), value }
+            }
+            Note::Signalled(lane) => {
+                self.lanes[lane].signalled = false;
+                Event::Ring { peer: self.noted_peer(lane) }
+            }
+            Note::Lost(lane) => {
+                Event::PeerLost { peer: self.noted_peer(lane), error: self.lanes[lane].lost? }
+            }
+        })
+    }
+
+    fn noted_peer(&mut self, lane: Id<Lane>) -> Peer {
+        self.lanes[lane].holds -= 1;
+        self.peer(lane)
+    }
+}

@@ -1,0 +1,160 @@
+//! The queue, and the loop that moves its work along.
+
+mod builder;
+mod close;
+mod descriptor;
+mod engine;
+mod event;
+mod peers;
+mod records;
+mod remotes;
+mod request;
+mod small;
+mod wait;
+mod windows;
+
+use core::mem::ManuallyDrop;
+use core::time::Duration;
+
+pub use builder::QueueBuilder;
+pub(crate) use engine::{Engine, Outcome};
+pub use event::{Done, Event, Ticket};
+pub use peers::Peer;
+pub(crate) use records::Lane;
+pub use remotes::{Remote, Target};
+pub use request::Request;
+
+use crate::driver::{Driver, DriverInfo, Reports, Waiter, Work};
+use crate::meta::{Id, List, Owned, Shared, Slots, Table};
+use crate::sync::atomic::AtomicBool;
+use crate::{Batch, Metadata, Result};
+use small::SmallPut;
+use windows::Exposed;
+
+const MAX_DRIVERS: usize = 8;
+
+/// While events are waiting, `poll` still asks the drivers this often, so that a caller who
+/// always has a completion to collect hears of notifications and deadlines too.
+const POLLS_PER_PROGRESS: u8 = 16;
+
+/// One-sided transfers to any number of peers, for one thread at a time.
+///
+/// The queue owns each buffer while it is in flight, and hands it back in a [`Done`]. It has no
+/// thread: work moves when you submit, [`poll`](Self::poll) or [`wait`](Self::wait).
+pub struct Queue {
+    engine: Engine,
+    /// By falling priority.
+    transports: heapless::Vec<Transport, MAX_DRIVERS>,
+    waiter: Owned<dyn Waiter>,
+    windows: Slots<Exposed>,
+    revoking: List<Exposed>,
+    any_dropped: Shared<AtomicBool>,
+    /// For each request, room for a small put's bytes. Leaked if a driver may still read it.
+    small_puts: ManuallyDrop<Table<SmallPut>>,
+    meta: Metadata,
+    /// Tells this queue's addresses and tokens from those of others.
+    name: u64,
+    last_stamp: u64,
+    polls_without_progress: u8,
+    /// How long the last sleep was that waited for a peer to leave a window.
+    retry: Duration,
+    armed: bool,
+    alarm_set: bool,
+    closed: bool,
+}
+
+struct Transport {
+    driver: Owned<dyn Driver>,
+    info: DriverInfo,
+}
+
+impl Queue {
+    /// Moves work along and returns the next event, if there is one. It never waits for a peer.
+    #[inline]
+    pub fn poll(&mut self) -> Option<Event> {
+        self.polls_without_progress += 1;
+        if self.engine.notes.len() == 0 || self.polls_without_progress == POLLS_PER_PROGRESS {
+            self.progress();
+        }
+        self.engine.next_event()
+    }
+
+    /// The requests that are unfinished or whose [`Done`] has not been collected.
+    pub fn pending(&self) -> usize {
+        self.engine.jobs.used()
+    }
+
+    /// Makes an empty batch with room for so many buffers and pieces. Any queue can use it.
+    pub fn batch(&self, max_bufs: usize, max_pieces: usize) -> Result<Batch> {
+        Batch::new(self.meta, max_bufs, max_pieces)
+    }
+
+    #[inline]
+    fn next_stamp(&mut self) -> u64 {
+        self.last_stamp += 1;
+        self.last_stamp
+    }
+
+    /// Does all that can be done without waiting. Events stay in the queue.
+    pub(crate) fn progress(&mut self) {
+        self.polls_without_progress = 0;
+        self.disarm();
+        for transport in &mut self.transports {
+            transport.driver.poll(&mut Reports(&mut self.engine));
+        }
+        if let Some(deadline) = self.engine.next_deadline {
+            let now = self.waiter.now();
+            if deadline <= now {
+                self.engine.expire(now);
+            }
+        }
+        self.notice_dropped_windows();
+        self.advance_revokes();
+        self.forget_retired_imports();
+        // Only this loop unlinks, and drivers only append, so `next` stays in the list.
+        let mut next = self.engine.busy.first;
+        while let Some(lane) = next {
+            next = self.engine.lanes.after(lane);
+            self.start(lane);
+            self.unlist_if_idle(lane);
+        }
+    }
+
+    /// Offers the lane's work to its driver.
+    #[inline]
+    fn start(&mut self, lane: Id<Lane>) {
+        let record = &self.engine.lanes[lane];
+        if let Some(driver) = record.driver.filter(|_| record.has_work()) {
+            let pieces_left = self.engine.window;
+            let mut work = Work { reports: Reports(&mut self.engine), lane, pieces_left };
+            self.transports[driver].driver.start(&mut work);
+        }
+    }
+
+    fn unlist_if_idle(&mut self, id: Id<Lane>) {
+        let closing = self.engine.lanes[id].closing;
+        if self.engine.lanes[id].has_work() || (closing && !self.advance_close(id)) {
+            return;
+        }
+        self.engine.lanes[id].listed = false;
+        self.engine.lanes.unlink(&mut self.engine.busy, id);
+        if closing {
+            self.engine.lanes.give(id);
+        }
+    }
+
+    /// Calls `finished` for each driver in the set, and returns the set of those that said false.
+    fn retain_drivers(&mut self, set: u8, mut finished: impl FnMut(&mut dyn Driver) -> bool) -> u8 {
+        let drivers = self.transports.iter_mut().enumerate();
+        drivers.fold(0, |rest, (index, transport)| {
+            let stays = set & 1 << index != 0 && !finished(&mut *transport.driver);
+            rest | u8::from(stays) << index
+        })
+    }
+}
+
+debug_fields!(Queue: |this| {
+    pending: this.pending(),
+    peers: this.engine.lanes.used(),
+    windows: this.windows.used()
+});

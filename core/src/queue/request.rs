@@ -1,0 +1,272 @@
+//! Builds requests, checks them and lets them into the queue.
+
+use core::mem::ManuallyDrop;
+use core::ops::{Bound, RangeBounds};
+use core::time::Duration;
+
+use super::descriptor::Descriptor;
+use super::records::{Audience, Import, Job, Plan};
+use super::{Lane, Peer, Queue, Target, Ticket};
+use crate::driver::{Op, Part};
+use crate::local::{Bounds, Held, Shape, checked_part};
+use crate::meta::Id;
+use crate::sync::atomic::Ordering;
+use crate::{Local, LocalMut, Refused, Result, Rights, Window, ensure, error};
+
+const WHOLE: Bounds = (Bound::Unbounded, Bound::Unbounded);
+
+/// A request that is being put together. `L` is what it will own.
+#[must_use = "a request does nothing until `submit` is called"]
+pub struct Request<'q, L> {
+    queue: &'q mut Queue,
+    local: L,
+    op: Op,
+    aim: Aim,
+    range: Bounds,
+    notify: Option<u32>,
+    tag: u64,
+    deadline: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+enum Aim {
+    Window(Target),
+    Peer(Peer),
+    Here,
+}
+
+/// A request that has passed its checks.
+pub(super) struct Checked {
+    pub(super) plan: Plan,
+    pub(super) lane: Option<Id<Lane>>,
+    pub(super) import: Option<Id<Import>>,
+    pub(super) audience: Audience,
+}
+
+impl Queue {
+    #[inline]
+    fn request<L>(&mut self, local: L, op: Op, aim: Aim) -> Request<'_, L> {
+        Request { queue: self, local, op, aim, range: WHOLE, notify: None, tag: 0, deadline: None }
+    }
+
+    /// Copies `local` into a peer's window. It completes when the target's side has the bytes;
+    /// a notification or a flush after it says that the target's CPU can see them.
+    #[inline]
+    pub fn put<L: Local>(&mut self, local: L, to: Target) -> Request<'_, L> {
+        self.request(local, Op::Put, Aim::Window(to))
+    }
+
+    /// Fills `local` from a peer's window.
+    #[inline]
+    pub fn get<L: LocalMut>(&mut self, local: L, from: Target) -> Request<'_, L> {
+        self.request(local, Op::Get, Aim::Window(from))
+    }
+
+    /// Adds to an aligned 64-bit word, after all earlier requests to the same peer.
+    /// [`Done::fetched`](crate::Done::fetched) gives the old value.
+    #[inline]
+    pub fn fetch_add(&mut self, word: Target, addend: u64) -> Request<'_, ()> {
+        self.request((), Op::FetchAdd(addend), Aim::Window(word))
+    }
+
+    /// Sets an aligned 64-bit word to `new` if it is `expected`, after all earlier requests to
+    /// the same peer. [`Done::fetched`](crate::Done::fetched) gives the old value.
+    #[inline]
+    pub fn compare_swap(&mut self, word: Target, expected: u64, new: u64) -> Request<'_, ()> {
+        self.request((), Op::CompareSwap { expected, new }, Aim::Window(word))
+    }
+
+    /// Completes when all earlier requests to `peer` have, and its CPU can see their bytes. It
+    /// fails if the peer is dead, or with the first error of a small put since the last flush.
+    #[inline]
+    pub fn flush(&mut self, peer: Peer) -> Request<'_, ()> {
+        self.request((), Op::Flush, Aim::Peer(peer))
+    }
+
+    /// Gives `peer` an [`Event::Notified`](crate::Event::Notified), after all earlier requests to it.
+    #[inline]
+    pub fn notify(&mut self, peer: Peer, value: u32) -> Request<'_, ()> {
+        self.request((), Op::Notify(value), Aim::Peer(peer))
+    }
+
+    /// Bars new accesses to a window. It completes, with the buffer, once each peer has left its
+    /// copy or died, and none of your own requests uses the window. It cannot be cancelled.
+    pub fn revoke(&mut self, window: Window) -> Request<'_, Window> {
+        self.request(window, Op::Flush, Aim::Here)
+    }
+
+    /// Starts nothing more of a request. It still completes, with `Cancelled` if any of it was
+    /// left undone. Returns false if it had completed already.
+    pub fn cancel(&mut self, ticket: Ticket) -> bool {
+        let cause = error!(Cancelled, "the request was cancelled; submit it again if it is wanted");
+        let id = self.engine.jobs.id(ticket.index as usize);
+        id.is_some_and(|id| self.engine.jobs[id].stamp == ticket.stamp && self.engine.stop(id, cause))
+    }
+
+    /// Takes a record for a request that nothing can refuse any more.
+    #[inline]
+    pub(super) fn reserve(&mut self) -> Result<Id<Job>> {
+        self.engine.jobs.take().ok_or_else(|| self.full())
+    }
+
+    #[cold]
+    pub(super) fn full(&self) -> crate::Error {
+        error!(
+            Full,
+            "all {} places of the queue are taken; collect events with `poll`, or raise `depth`",
+            self.engine.jobs.capacity()
+        )
+    }
+
+    /// Fills a reserved record, and starts the request.
+    #[inline]
+    pub(super) fn accept(
+        &mut self,
+        id: Id<Job>,
+        Checked { plan, lane, import, audience }: Checked,
+        held: Held,
+        tag: u64,
+        deadline: Option<Duration>,
+    ) -> Ticket {
+        let deadline = deadline.map(|after| self.waiter.now().saturating_add(after));
+        deadline.inspect(|&deadline| self.engine.watch_deadline(deadline));
+        let (descriptor, held, stamp) = (Descriptor::queued(), ManuallyDrop::new(held), self.next_stamp());
+        self.engine.jobs[id] =
+            Job { descriptor, plan, held, stamp, tag, deadline, value: 0, audience, lane, import };
+        if let Some(lane) = lane {
+            self.engine.enqueue(id, lane);
+            self.start(lane);
+            if self.engine.lanes[lane].has_work() {
+                self.engine.list(lane);
+            }
+        }
+        Ticket { index: id.index() as u32, stamp }
+    }
+}
+
+impl<L> Request<'_, L> {
+    /// Your own number, which comes back in the request's events.
+    #[inline]
+    pub fn tag(mut self, tag: u64) -> Self {
+        self.tag = tag;
+        self
+    }
+
+    /// Starts nothing more of the request once this long has passed since `submit`. It then
+    /// fails with `DeadlinePassed`, or gives an [`Event::Overdue`](crate::Event::Overdue) while
+    /// pieces are still out.
+    #[inline]
+    pub fn deadline(mut self, after: Duration) -> Self {
+        self.deadline = Some(after);
+        self
+    }
+
+    /// Checks where the request goes. It moves `bytes` there, and needs `rights`.
+    #[inline]
+    fn route(&self, plan: Plan, bytes: u64, rights: Rights) -> Result<Checked> {
+        let engine = &self.queue.engine;
+        let (import, lane) = match self.aim {
+            Aim::Window(target) => engine.admit(target, bytes, rights).map(|(i, l)| (Some(i), Some(l)))?,
+            Aim::Peer(peer) => {
+                let lane = engine.lane(peer)?;
+                engine.driver_of(lane).map(|_| (None, Some(lane)))?
+            }
+            Aim::Here => (None, None),
+        };
+        Ok(Checked { plan, lane, import, audience: Audience::User })
+    }
+
+    #[inline]
+    fn offset(&self) -> u64 {
+        match self.aim {
+            Aim::Window(target) => target.offset,
+            Aim::Peer(_) | Aim::Here => 0,
+        }
+    }
+}
+
+impl<L: Local> Request<'_, L> {
+    /// Moves only this range of the local buffer or window. A batch has its own ranges.
+    #[inline]
+    pub fn range(mut self, range: impl RangeBounds<usize>) -> Self {
+        self.range = (range.start_bound().cloned(), range.end_bound().cloned());
+        self
+    }
+
+    /// Gives the peer an [`Event::Notified`](crate::Event::Notified) once all the bytes have moved.
+    #[inline]
+    pub fn notify(mut self, value: u32) -> Self {
+        self.notify = Some(value);
+        self
+    }
+
+    /// Starts the request, or hands the local side back.
+    #[inline]
+    pub fn submit(self) -> Result<Ticket, Refused<L>> {
+        match self.check().and_then(|checked| Ok((checked, self.queue.reserve()?))) {
+            Ok((checked, id)) => Ok(self.queue.accept(id, checked, self.local.hold(), self.tag, self.deadline)),
+            Err(error) => Err(Refused { error, value: self.local }),
+        }
+    }
+
+    #[inline]
+    fn check(&self) -> Result<Checked> {
+        let base = self.offset();
+        let (data, reach) = match self.local.shape() {
+            Shape::Whole(extent) => checked_part(extent, self.range, base).map(|part| (part, part.bytes as u64))?,
+            Shape::Pieces(batch) => {
+                ensure!(self.range == WHOLE, InvalidInput, "a batch takes no `range`; leave it out");
+                (Part::default(), batch.end())
+            }
+        };
+        let last = self.notify.map(|value| (Op::Notify(value), 0));
+        let rights = if self.op == Op::Get { Rights::READ } else { Rights::WRITE };
+        self.route(Plan { op: self.op, data, next_part: 0, base, last }, reach, rights)
+    }
+}
+
+impl Request<'_, ()> {
+    /// Starts the request.
+    #[inline]
+    pub fn submit(self) -> Result<Ticket> {
+        let plan = Plan { last: Some((self.op, self.offset())), ..Plan::default() };
+        let checked = self.route(plan, 8, Rights::ATOMIC)?;
+        if let (Some(_), Some(lane)) = (checked.import, checked.lane) {
+            ensure!(
+                self.offset().is_multiple_of(8),
+                InvalidInput,
+                "an atomic at offset {} is misaligned; use a multiple of 8",
+                self.offset()
+            );
+            ensure!(
+                self.queue.transports[self.queue.engine.driver_of(lane)?].info.atomics,
+                Unsupported,
+                "the transport to this peer has no atomics; use puts and notifications"
+            );
+        }
+        let id = self.queue.reserve()?;
+        Ok(self.queue.accept(id, checked, Held::Nothing, self.tag, self.deadline))
+    }
+}
+
+impl Request<'_, Window> {
+    /// Starts the revoke, or hands the window back.
+    pub fn submit(self) -> Result<Ticket, Refused<Window>> {
+        let Self { queue, local: window, tag, deadline, .. } = self;
+        let (exposed, id) = match queue.exposed(&window).and_then(|exposed| Ok((exposed, queue.reserve()?))) {
+            Ok(both) => both,
+            Err(error) => return Err(Refused { error, value: window }),
+        };
+        // Relaxed, with no partner: only this thread reads it.
+        window.0.dropped.store(true, Ordering::Relaxed);
+        drop(window);
+        let checked = Checked { plan: Plan::default(), lane: None, import: None, audience: Audience::User };
+        let ticket = queue.accept(id, checked, Held::Nothing, tag, deadline);
+        // The window stands for a piece that is out until `advance_revoke` has it back.
+        queue.engine.jobs[id].descriptor.pieces_out = 1;
+        queue.begin_revoke(exposed, Some(id));
+        Ok(ticket)
+    }
+}
+
+debug_fields!(Request<'q, L>: |this| { op: this.op, tag: this.tag });

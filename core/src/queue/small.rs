@@ -1,0 +1,154 @@
+//! Puts that have no completion: small ones from a slice, and those of a ring.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ptr::NonNull;
+use core::task::Poll;
+
+use super::records::{Audience, Import, Plan};
+use super::request::Checked;
+use super::{Lane, Queue, Target};
+use crate::driver::{Op, Part, RemoteSlot};
+use crate::local::{Held, Holdable};
+use crate::meta::Id;
+use crate::{Result, Rights, Window, ensure, racy};
+
+/// A copy of a small put's bytes, for a driver to read. Only its own request uses it.
+pub(super) struct SmallPut(UnsafeCell<[u8; Queue::MAX_SMALL_PUT_BYTES]>);
+
+impl Default for SmallPut {
+    fn default() -> Self {
+        Self(UnsafeCell::new([0; _]))
+    }
+}
+
+impl Import {
+    /// Lets `write` fill `bytes` at `offset`, if the window is mapped here, open and long enough.
+    #[inline(always)]
+    fn write_directly(&mut self, offset: u64, bytes: usize, write: impl FnOnce(*mut u8)) -> bool {
+        let fits = offset.checked_add(bytes as u64).is_some_and(|end| end <= self.bytes);
+        match &mut self.direct {
+            Some(direct) if fits => direct.visit(|start| write(start.wrapping_add(offset as usize))).is_some(),
+            _ => false,
+        }
+    }
+}
+
+impl Queue {
+    /// The longest slice that [`put_small`](Self::put_small) takes.
+    pub const MAX_SMALL_PUT_BYTES: usize = 64;
+
+    /// Puts up to 64 bytes straight from a slice, which is free again on return.
+    ///
+    /// There is no completion. A failure that is not known at once is reported by the next
+    /// [`flush`](Self::flush), and fails any notification before that. Over shared memory this is
+    /// a few inlined instructions; otherwise it takes a place in the queue until it has finished.
+    #[inline(always)]
+    pub fn put_small(&mut self, bytes: &[u8], to: Target) -> Result<()> {
+        // With work waiting anywhere, the slow path makes sure that this does not overtake it.
+        if bytes.len() <= Self::MAX_SMALL_PUT_BYTES
+            && self.engine.busy.first.is_none()
+            && let Some(import) = self.engine.imports.get_mut(to.index as usize)
+            && import.stamp == to.stamp
+            // SAFETY: `write_directly` passes a mapped range of this length, in an open window.
+            && import.write_directly(to.offset, bytes.len(), |at| unsafe { racy::write_small(bytes, at) })
+        {
+            return Ok(());
+        }
+        self.put_small_slowly(bytes, to.index, to.stamp, to.offset)
+    }
+
+    /// Takes the target in parts, which keeps it out of memory on the fast path.
+    #[cold]
+    fn put_small_slowly(&mut self, bytes: &[u8], index: u32, stamp: u64, offset: u64) -> Result<()> {
+        ensure!(
+            bytes.len() <= Self::MAX_SMALL_PUT_BYTES,
+            InvalidInput,
+            "a small put takes {} bytes at most, not {}; put them from a buffer",
+            Self::MAX_SMALL_PUT_BYTES,
+            bytes.len()
+        );
+        let to = Target { index, stamp, offset };
+        let (import, lane) = self.engine.admit(to, bytes.len() as u64, Rights::WRITE)?;
+        // SAFETY: `write_directly` passes a mapped range of this length, in an open window.
+        let write = |at| unsafe { racy::write_small(bytes, at) };
+        if self.next_in_line(import, lane).is_some_and(|it| it.write_directly(offset, bytes.len(), write)) {
+            return Ok(());
+        }
+        let id = self.reserve()?;
+        let room = self.small_puts.shared_at(id.index()).0.get().cast::<u8>();
+        // SAFETY: the room is long enough, and the last request to use it has finished.
+        unsafe { room.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        let start = NonNull::new(room).unwrap_or(NonNull::dangling());
+        let data = Part { start, bytes: bytes.len(), home: None, offset };
+        let plan = Plan { op: Op::Put, data, ..Plan::default() };
+        let checked = Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Flush };
+        self.accept(id, checked, Held::Nothing, 0, None);
+        Ok(())
+    }
+
+    /// The import, with its mapping if it has one, unless earlier work for its peer is waiting.
+    #[inline]
+    fn next_in_line(&mut self, id: Id<Import>, lane: Id<Lane>) -> Option<&mut Import> {
+        let (lane, import) = (&self.engine.lanes[lane], &mut self.engine.imports[id]);
+        if !import.direct_settled
+            && let Poll::Ready(direct) =
+                self.transports[lane.driver?].driver.direct(RemoteSlot(id.index() as u32))
+        {
+            (import.direct, import.direct_settled) = (direct, true);
+        }
+        (!lane.has_work()).then_some(import)
+    }
+
+    /// Whether only collecting events can make room in the queue.
+    pub(crate) fn is_full_of_completions(&self) -> bool {
+        let jobs = &self.engine.jobs;
+        self.pending() == jobs.capacity() && jobs.ids().all(|id| jobs[id].audience == Audience::User)
+    }
+
+    /// Fails unless a ring can send to `remote` now.
+    #[inline]
+    pub(crate) fn check_ring_can_send(&self, remote: Target) -> Result<()> {
+        let (import, lane) = self.engine.import(remote)?;
+        self.engine.driver_of(lane)?;
+        self.engine.imports[import].ring_error.map_or(Ok(()), Err)
+    }
+
+    /// Puts `parts`, one after another, at `to`, then signals `value` at `flag_offset`.
+    ///
+    /// Unless the peer's window is mapped here, the bytes go by way of `staging` at `staged_at`.
+    pub(crate) fn put_and_signal(
+        &mut self,
+        parts: [&[u8]; 2],
+        (staging, staged_at): (&Window, usize),
+        to: Target,
+        (flag_offset, value): (u64, u32),
+    ) -> Result<()> {
+        let [head, body] = parts;
+        let bytes = head.len() + body.len();
+        self.engine.admit(Target { offset: flag_offset, ..to }, 4, Rights::WRITE)?;
+        let (import, lane) = self.engine.admit(to, bytes as u64, Rights::WRITE)?;
+        if self.pending() == self.engine.jobs.capacity() {
+            return Err(self.full());
+        }
+        // SAFETY: `write_directly` passes a mapped range as long as both parts, in an open window.
+        let write = |at: *mut u8| unsafe {
+            racy::write_small(head, at);
+            racy::copy(body.as_ptr(), at.add(head.len()), body.len());
+        };
+        let mut plan = Plan { op: Op::Put, last: Some((Op::Signal(value), flag_offset)), ..Plan::default() };
+        let mut held = Held::Nothing;
+        if bytes > 0
+            && !self.next_in_line(import, lane).is_some_and(|it| it.write_directly(to.offset, bytes, write))
+        {
+            staging.write_at(staged_at, head)?;
+            staging.write_at(staged_at + head.len(), body)?;
+            plan.data = Part::of(staging.0.buf.extent(), staged_at, bytes, to.offset);
+            held = staging.hold();
+        }
+        let checked = Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Ring };
+        let id = self.reserve()?;
+        self.accept(id, checked, held, 0, None);
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! Sleeps until there is news, here or in the user's own event loop.
+//!
+//! No wake-up is lost because the order is: arm the drivers, make progress once more, and sleep
+//! only if that found nothing. What happens after the arming makes a wait handle ready.
+
+use core::time::Duration;
+
+use super::{Event, Queue};
+use crate::driver::WaitHandle;
+use crate::{Result, ensure};
+
+/// A peer that leaves a window tells nobody, so a revoke looks again after growing pauses.
+const FIRST_RETRY: Duration = Duration::from_micros(50);
+const LAST_RETRY: Duration = Duration::from_millis(20);
+
+impl Queue {
+    /// Returns the next event, and sleeps for up to `limit` until there is one.
+    ///
+    /// After the limit the error is `TimedOut`, and requests go on.
+    pub fn wait(&mut self, limit: Duration) -> Result<Event> {
+        self.wait_for(limit, |queue| Ok(queue.poll()))
+    }
+
+    /// What your own event loop can watch, after [`arm`](Self::arm): on Linux, a descriptor that
+    /// becomes readable. It is open for as long as the queue is.
+    pub fn wait_handle(&self) -> Option<WaitHandle> {
+        self.waiter.wait_handle()
+    }
+
+    /// Call this before each sleep on the [`wait_handle`](Self::wait_handle), after any other use
+    /// of the queue. If it returns false, there is work to do: call `poll` instead of sleeping.
+    /// If true, the handle will become ready for any event, deadlines included.
+    pub fn arm(&mut self) -> Result<bool> {
+        let nap = self.arm_drivers();
+        if self.engine.notes.len() > 0 || nap == Some(Duration::ZERO) {
+            return Ok(false);
+        }
+        if nap.is_some() {
+            self.alarm_set = true;
+            self.waiter.set_alarm(nap)?;
+        }
+        Ok(true)
+    }
+
+    /// Sleeps until `ready`, which must make progress and look afterwards, gives something.
+    pub(crate) fn wait_for<T>(
+        &mut self,
+        limit: Duration,
+        mut ready: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let (mut end, mut expired) = (None, false);
+        loop {
+            self.engine.moved = false;
+            if let Some(value) = ready(self)? {
+                return Ok(value);
+            }
+            ensure!(
+                !expired,
+                TimedOut,
+                "nothing happened within {} ms, and no peer concerned is known to be dead; \
+                 wait again or for longer",
+                limit.as_millis().min(u64::MAX.into())
+            );
+            let now = self.waiter.now();
+            let left = end.get_or_insert(now.saturating_add(limit)).saturating_sub(now);
+            expired = left.is_zero();
+            if !self.engine.moved {
+                let nap = self.arm_drivers().map_or(left, |nap| nap.min(left));
+                if !nap.is_zero() {
+                    self.waiter.sleep(nap)?;
+                }
+            }
+        }
+    }
+
+    /// Returns the longest that the queue may sleep, or `None` for no limit.
+    fn arm_drivers(&mut self) -> Option<Duration> {
+        self.disarm();
+        let nap = self.transports.iter_mut().filter_map(|transport| transport.driver.arm()).min();
+        self.engine.moved = false;
+        self.progress();
+        self.armed = true;
+        if self.engine.moved {
+            return Some(Duration::ZERO);
+        }
+        let deadline = self.engine.next_deadline.map(|at| at.saturating_sub(self.waiter.now()));
+        let retry = self.is_retrying().then(|| {
+            self.retry = (2 * self.retry).clamp(FIRST_RETRY, LAST_RETRY);
+            self.retry
+        });
+        [nap, deadline, retry].into_iter().flatten().min()
+    }
+
+    /// Whether a window or an endpoint is waiting for a peer to leave.
+    fn is_retrying(&self) -> bool {
+        let lanes = &self.engine.lanes;
+        let mut busy = core::iter::successors(self.engine.busy.first, |&id| lanes.after(id));
+        self.revoking.first.is_some() || busy.any(|id| lanes[id].closing)
+    }
+
+    pub(super) fn restart_retries(&mut self) {
+        self.retry = Duration::ZERO;
+    }
+
+    #[inline]
+    pub(super) fn disarm(&mut self) {
+        if core::mem::take(&mut self.armed) {
+            self.transports.iter_mut().for_each(|transport| transport.driver.disarm());
+            // If this fails, the alarm only causes an early wake-up, and we try again then.
+            self.alarm_set = self.alarm_set && self.waiter.set_alarm(None).is_err();
+        }
+    }
+}

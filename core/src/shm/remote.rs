@@ -1,0 +1,130 @@
+//! Finds a peer's window in the memory that the peer has sent, and moves pieces to and from it.
+//!
+//! Invariant: a `Reach` lies within a writable mapping that it keeps alive, and is as long as the
+//! token claimed. The queue keeps every piece within that claim.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use super::link::{Link, MailboxMapping};
+use super::{Mapping, System};
+use crate::direct::Direct;
+use crate::driver::{Claim, Op, Piece};
+use crate::meta::Shared;
+use crate::{Error, Result, Rights, ensure, error, racy};
+
+pub(super) struct Imported<M> {
+    pub(super) claim: Claim,
+    /// The window's slot in its owner's queue.
+    pub(super) listing: usize,
+    pub(super) reach: Option<Reach<M>>,
+}
+
+pub(super) struct Reach<M> {
+    pub(super) direct: Direct,
+    outbox: Shared<MailboxMapping<M>>,
+    _listings_and_segment: [Shared<M>; 2],
+}
+
+fn revoked() -> Error {
+    error!(Revoked, "the window has been revoked, or never existed; ask its owner for a new token")
+}
+
+pub(super) fn peer_gone() -> Error {
+    error!(PeerLost, "the peer has died or disconnected; disconnect it, and connect to a new one")
+}
+
+impl<M: Mapping> Imported<M> {
+    /// The way into the window, or `None` while its memory has not come.
+    #[inline]
+    pub(super) fn resolve<S: System<Mapping = M>>(&mut self, link: &Link<S>) -> Result<Option<&mut Reach<M>>> {
+        if self.reach.is_none() {
+            self.reach = self.find(link)?;
+        }
+        Ok(self.reach.as_mut())
+    }
+
+    fn find<S: System<Mapping = M>>(&self, link: &Link<S>) -> Result<Option<Reach<M>>> {
+        let (Some(outbox), Some(listings)) = (&link.outbox, &link.listings) else { return Ok(None) };
+        let Claim { key, bytes, rights, .. } = self.claim;
+        let listing = link.listing(self.listing).ok_or(revoked())?;
+        let place = listing.read(key as usize).ok_or(revoked())?;
+        ensure!(
+            place.bytes as u64 == bytes && place.rights == rights,
+            Malformed,
+            "the token claims other rights or another length than the window has ({} bytes, not {}); \
+             carry it unchanged",
+            place.bytes,
+            bytes
+        );
+        let Some(segment) = link.segment(place.segment) else { return Ok(None) };
+        let memory = segment.memory();
+        ensure!(
+            place.offset.checked_add(place.bytes).is_some_and(|end| end <= memory.len()),
+            PeerLost,
+            "the peer lists a window of {} bytes at {} in memory of {}; disconnect it",
+            place.bytes,
+            place.offset,
+            memory.len()
+        );
+        // SAFETY: the offset lies within the mapping, and the `Reach` keeps the gate and the door
+        // mapped until the driver's `release`, after which no copy of the `Direct` is used.
+        let direct = unsafe {
+            Direct::new(memory.cast().add(place.offset), key as usize, &listing.gate, &outbox.door.0)
+        };
+        let _listings_and_segment = [listings.clone(), segment.clone()];
+        Ok(Some(Reach { direct, outbox: outbox.clone(), _listings_and_segment }))
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.claim.rights.contains(Rights::WRITE)
+    }
+}
+
+impl<M: Mapping> Reach<M> {
+    /// Does a put, a get, an atomic or a signal's store. Returns what an atomic found.
+    ///
+    /// # Safety
+    ///
+    /// The piece names this window, and has not been finished.
+    #[inline]
+    pub(super) unsafe fn perform(&mut self, piece: &Piece) -> Result<Option<u64>> {
+        // SAFETY: the caller's duty.
+        let local = unsafe { piece.local_for_cpu() }?;
+        let access = |start: *mut u8| {
+            let at = start.wrapping_add(piece.offset() as usize);
+            let align = match piece.op() {
+                Op::FetchAdd(_) | Op::CompareSwap { .. } => 8,
+                Op::Signal(_) => 4,
+                Op::Put | Op::Get | Op::Flush | Op::Notify(_) => 1,
+            };
+            ensure!(
+                at.addr() & (align - 1) == 0,
+                InvalidInput,
+                "the peer's window is not aligned to {} bytes; raise its pool's `align`",
+                align
+            );
+            // SAFETY: the module's invariant puts the remote range in a live mapping, it is
+            // aligned, and the piece's request owns the local range. The atomics are SeqCst, and
+            // pair with whatever the users of the word do.
+            Ok(unsafe {
+                match piece.op() {
+                    Op::Put => racy::copy(local, at, piece.bytes()),
+                    Op::Get => racy::copy(at, local, piece.bytes()),
+                    Op::Signal(value) => racy::set_flag(at, value),
+                    Op::FetchAdd(addend) => {
+                        return Ok(Some(AtomicU64::from_ptr(at.cast()).fetch_add(addend, Ordering::SeqCst)));
+                    }
+                    Op::CompareSwap { expected, new } => {
+                        let word = AtomicU64::from_ptr(at.cast());
+                        let old = word.compare_exchange(expected, new, Ordering::SeqCst, Ordering::SeqCst);
+                        return Ok(Some(old.unwrap_or_else(|other| other)));
+                    }
+                    Op::Flush | Op::Notify(_) => {}
+                };
+                None
+            })
+        };
+        let shut = || Err(if self.outbox.door.0.is_closed() { peer_gone() } else { revoked() });
+        self.direct.visit(access).unwrap_or_else(shut)
+    }
+}

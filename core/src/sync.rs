@@ -1,0 +1,70 @@
+//! The atomics that the core uses, which the loom models replace, and a lock for slow work.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ops::{Deref, DerefMut};
+
+#[cfg(not(loom))]
+pub(crate) use core::sync::atomic;
+#[cfg(loom)]
+pub(crate) use loom::sync::atomic;
+
+use crate::Source;
+use atomic::{AtomicBool, Ordering};
+
+/// Gives a value its own pair of cache lines, since processors fetch lines in pairs.
+#[derive(Default)]
+#[cfg_attr(target_pointer_width = "64", repr(C, align(128)))]
+pub(crate) struct Apart<T>(pub(crate) T);
+
+/// A lock that may be held across system calls: its waiters sleep in [`Source::pause`].
+#[derive(Default)]
+pub(crate) struct Turn<T> {
+    taken: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: `value` is reached only through a `TurnGuard`, and `taken` admits one at a time.
+unsafe impl<T: Send> Sync for Turn<T> {}
+
+impl<T> Turn<T> {
+    pub(crate) fn try_take(&self) -> Option<TurnGuard<'_, T>> {
+        // Acquire pairs with the Release in `TurnGuard::drop`: we see the last holder's writes.
+        let won = self.taken.compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed);
+        won.is_ok().then(|| TurnGuard(self))
+    }
+
+    pub(crate) fn take(&self, host: &dyn Source) -> TurnGuard<'_, T> {
+        loop {
+            if let Some(guard) = self.try_take() {
+                return guard;
+            }
+            host.pause();
+        }
+    }
+}
+
+pub(crate) struct TurnGuard<'a, T>(&'a Turn<T>);
+
+impl<T> Deref for TurnGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard, and the reference borrows it.
+        unsafe { &*self.0.value.get() }
+    }
+}
+
+impl<T> DerefMut for TurnGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard, and the reference borrows it exclusively.
+        unsafe { &mut *self.0.value.get() }
+    }
+}
+
+impl<T> Drop for TurnGuard<'_, T> {
+    fn drop(&mut self) {
+        // Release pairs with the Acquire in `Turn::try_take`.
+        self.0.taken.store(false, Ordering::Release);
+    }
+}

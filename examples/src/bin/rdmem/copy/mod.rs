@@ -1,0 +1,147 @@
+//! `rdmem copy`: file → pooled blocks → put to a second process → file.
+//!
+//! The second process exposes a window of `SLOTS` blocks, which the first fills in turn. Each put's
+//! notification gives its length, and a notification back frees the slot. A length of 0 says that
+//! the whole source has been read, and only then does the copy take the destination's name.
+
+mod destination;
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rdmem_examples::Partner;
+use rdmem_linux::{Rights, Transports};
+
+use crate::link::{Link, with_second};
+use destination::Destination;
+
+const BLOCK_BYTES: usize = 512 << 10;
+const SLOTS: usize = 4;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The file to read.
+    src: PathBuf,
+    /// The file to write, or a folder to write it in. It changes only if the whole copy succeeds.
+    dst: PathBuf,
+    /// The transport: auto or shm.
+    #[arg(long, default_value = "auto", value_parser = transport)]
+    via: String,
+}
+
+fn transport(name: &str) -> Result<String, rdmem_linux::Error> {
+    Transports::open(name).map(|_| name.to_owned())
+}
+
+pub(crate) fn first(options: &Options) -> Result<()> {
+    let cannot_read =
+        || format!("cannot read {:?}; check the path and its permissions", options.src);
+    let mut source = File::open(&options.src).with_context(cannot_read)?;
+    let before = source.metadata().with_context(cannot_read)?;
+    ensure!(!before.is_dir(), "{:?} is a folder; name a file", options.src);
+    let path = destination::resolve(&options.src, &before, &options.dst)?;
+
+    // The second process is given the same options, and the source's permissions later.
+    let args = ["second".into()].into_iter().chain(std::env::args_os().skip(1));
+    let bytes = with_second(Partner::start(args)?, |second| {
+        second.swap(&destination::Order::new(&path, &before).to_bytes())?;
+        let net = Transports::open(&options.via)?;
+        let pool = net.arena().max_bytes(SLOTS * BLOCK_BYTES).build()?.pool(BLOCK_BYTES).build()?;
+        let mut link = Link::new(&net, second)?;
+        let remote = link.queue.import(link.peer, &second.swap(b"")?)?;
+
+        let (bar, mut bytes) = (progress_bar(&before)?, 0);
+        for block in 0.. {
+            let mut buf = pool.alloc()?;
+            let len = fill(&mut source, buf.bytes_mut()?).with_context(cannot_read)?;
+            if len == 0 {
+                break;
+            }
+            if block >= SLOTS {
+                link.notification()?;
+            }
+            let slot = remote.at((block % SLOTS * BLOCK_BYTES) as u64);
+            link.queue.put(buf, slot).range(..len).notify(len as u32).submit()?;
+            bytes += link.completion()?.bytes();
+            bar.set_position(bytes);
+        }
+        let after = source.metadata().with_context(cannot_read)?;
+        ensure!(
+            !before.is_file()
+                || (before.len(), before.modified().ok()) == (after.len(), after.modified().ok()),
+            "{:?} changed while it was being read; copy it when nothing is writing to it",
+            options.src
+        );
+        link.notify(0)?;
+        second.swap(&bytes.to_le_bytes())?;
+        // The answer comes once the file is in place.
+        second.swap(b"").map(|_| bytes)
+    })?;
+    if path.is_file() {
+        // The copy is complete, whether or not anyone is there to read this.
+        writeln!(io::stdout(), "copied {bytes} bytes").ok();
+    }
+    Ok(())
+}
+
+/// Draws only if standard error is a terminal.
+fn progress_bar(source: &Metadata) -> Result<ProgressBar> {
+    let (bar, template) = match source.len() {
+        0 => (ProgressBar::no_length(), "{spinner} {binary_bytes} {binary_bytes_per_sec}"),
+        len => (
+            ProgressBar::new(len),
+            "{wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {eta}",
+        ),
+    };
+    Ok(bar
+        .with_style(ProgressStyle::with_template(template)?)
+        .with_finish(ProgressFinish::AndClear))
+}
+
+/// Reads until the block is full or the file ends.
+fn fill(source: &mut File, block: &mut [u8]) -> io::Result<usize> {
+    let mut len = 0;
+    while len < block.len() {
+        match source.read(&mut block[len..]) {
+            Ok(0) => break,
+            Ok(more) => len += more,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(len)
+}
+
+pub(crate) fn second(first: &mut Partner, options: &Options) -> Result<()> {
+    let mut destination = Destination::open(destination::Order::from_bytes(&first.swap(b"")?)?)?;
+    let net = Transports::open(&options.via)?;
+    let pool =
+        net.arena().max_bytes(SLOTS * BLOCK_BYTES).build()?.pool(SLOTS * BLOCK_BYTES).build()?;
+    let mut link = Link::new(&net, first)?;
+    let window = link.queue.expose(pool.alloc()?, Rights::WRITE)?;
+    first.swap(window.token())?;
+
+    let (mut block, mut bytes) = (vec![0; BLOCK_BYTES], 0);
+    for slot in (0..SLOTS).cycle() {
+        let len = link.notification()? as usize;
+        if len == 0 {
+            break;
+        }
+        let block = block
+            .get_mut(..len)
+            .context("a block is longer than its slot; report this as a fault in rdmem")?;
+        window.read_at(slot * BLOCK_BYTES, block)?;
+        link.notify(0)?;
+        destination.write(block)?;
+        bytes += len as u64;
+    }
+    ensure!(
+        first.swap(b"")? == bytes.to_le_bytes(),
+        "only {bytes} bytes arrived; report this as a fault in rdmem"
+    );
+    destination.commit()?;
+    first.swap(b"").map(drop)
+}

@@ -1,0 +1,75 @@
+//! The `rdmem` command.
+
+mod check;
+mod copy;
+mod link;
+mod perf;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use rdmem_examples::Partner;
+
+/// Moves data between two processes through pooled, registered memory.
+///
+/// With no command, it starts a second process, puts and gets, checks every byte and prints the
+/// rates.
+#[derive(Parser)]
+#[command(name = "rdmem", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy a file by putting it to a second process, which writes it.
+    Copy(copy::Options),
+    /// Time rdmem. Prints: section, workload, peer, median, min, max, unit.
+    Perf(perf::Options),
+    #[command(hide = true, subcommand)]
+    Second(Role),
+}
+
+/// What the second process does.
+#[derive(Subcommand)]
+enum Role {
+    Check,
+    Copy(copy::Options),
+    Pong { cpu: usize },
+}
+
+fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        None => check::first(),
+        Some(Command::Copy(options)) => copy::first(&options),
+        Some(Command::Perf(options)) => perf::run(&options),
+        Some(Command::Second(role)) => return second(role),
+    };
+    result.map_or_else(
+        |error| {
+            writeln!(std::io::stderr(), "rdmem: {error:#}").ok();
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Plays a role, and leaves the printing of any failure to the first process.
+fn second(role: Role) -> ExitCode {
+    let play = |first: &mut Partner| -> Result<()> {
+        match role {
+            Role::Check => check::second(first),
+            Role::Copy(options) => copy::second(first, &options),
+            Role::Pong { cpu } => perf::pong(first, cpu),
+        }
+    };
+    match Partner::first()
+        .and_then(|mut first| play(&mut first).inspect_err(|error| first.fail(error)))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(_) => ExitCode::FAILURE,
+    }
+}

@@ -1,0 +1,97 @@
+//! Pins threads to two CPUs, and times batches of operations on them.
+
+use std::str::FromStr;
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use core_affinity::CoreId;
+
+const WARM_UP: Duration = Duration::from_millis(50);
+const TIMED: Duration = Duration::from_millis(200);
+
+/// The operations between two readings of the clock, for all but the largest.
+pub(super) const BATCH: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub(super) struct Cpus(pub(super) [usize; 2]);
+
+impl FromStr for Cpus {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = |(a, b): (&str, &str)| Some([a.trim().parse().ok()?, b.trim().parse().ok()?]);
+        let cpus = text.split_once(',').and_then(parse).filter(|[a, b]| a != b);
+        cpus.map(Self).context("name two different CPUs, as in 0,1")
+    }
+}
+
+impl Cpus {
+    /// Takes the user's choice or the first two allowed, and pins this thread to the first.
+    pub(super) fn choose(asked: Option<Self>) -> Result<Self> {
+        let first_two =
+            || Some(Self(core_affinity::get_core_ids()?.first_chunk()?.map(|core| core.id)));
+        let cpus = asked
+            .or_else(first_two)
+            .context("the workloads need two CPUs, and this process has one; allow it more")?;
+        pin(cpus.0[1]).and_then(|()| pin(cpus.0[0])).map(|()| cpus)
+    }
+
+    /// Runs `second` on a thread on the second CPU, while this thread runs `first`.
+    pub(super) fn both<A, B: Send>(
+        self,
+        first: impl FnOnce() -> Result<A>,
+        second: impl FnOnce() -> Result<B> + Send,
+    ) -> Result<(A, B)> {
+        std::thread::scope(|scope| {
+            let second = std::thread::Builder::new().spawn_scoped(scope, || {
+                let pinned = pin(self.0[1]);
+                second().and_then(|result| pinned.map(|()| result))
+            })?;
+            let first = first();
+            Ok((first?, second.join().map_err(|_| anyhow!("a thread panicked"))??))
+        })
+    }
+
+    /// Nanoseconds per operation on two threads at once, each with a batch that `make` gives it.
+    /// It is the harmonic mean, so starving one thread gains nothing.
+    pub(super) fn measure_two<B: FnMut() -> Result<usize>>(
+        self,
+        make: impl Fn() -> Result<B> + Sync,
+    ) -> Result<f64> {
+        let start = Barrier::new(2);
+        let run = || {
+            let warmed = make().and_then(|mut batch| repeat(&mut batch, WARM_UP).map(|_| batch));
+            start.wait();
+            repeat(&mut warmed?, TIMED)
+        };
+        self.both(run, run).map(|(a, b)| 2.0 / (1.0 / a + 1.0 / b))
+    }
+}
+
+pub(super) fn pin(cpu: usize) -> Result<()> {
+    // The system's sets of CPUs have room for 1,024.
+    ensure!(
+        cpu < 1024 && core_affinity::set_for_current(CoreId { id: cpu }),
+        "cannot run on CPU {cpu}; choose another with --cpus"
+    );
+    Ok(())
+}
+
+/// Nanoseconds per operation. `batch` does some operations, and says how many.
+pub(super) fn measure(mut batch: impl FnMut() -> Result<usize>) -> Result<f64> {
+    repeat(&mut batch, WARM_UP)?;
+    repeat(&mut batch, TIMED)
+}
+
+#[inline(never)]
+fn repeat(batch: &mut impl FnMut() -> Result<usize>, duration: Duration) -> Result<f64> {
+    let (start, mut operations) = (Instant::now(), 0);
+    loop {
+        operations += batch()?;
+        let elapsed = start.elapsed();
+        if elapsed >= duration {
+            return Ok(elapsed.as_secs_f64() * 1e9 / operations as f64);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Starts a second process and swaps bytes with it, for the examples and the `rdmem` command.
+//!
+//! rdmem does not care how addresses and tokens travel. A real runtime would use its launcher.
+
+use std::ffi::OsStr;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command};
+
+use anyhow::{Context, Result, anyhow, bail};
+use rdmem_linux::{Peer, Queue};
+
+/// Marks a message as a failure, whose text follows.
+const FAILURE: u32 = 1 << 31;
+
+/// The other process of a pair. Dropping the first one's `Partner` ends the second.
+#[derive(Debug)]
+pub struct Partner {
+    socket: UnixStream,
+    child: Option<Child>,
+}
+
+impl Partner {
+    /// Runs this program again with `args`. It must then call [`first`](Self::first).
+    pub fn start(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Self> {
+        let start = || {
+            let (socket, theirs) = UnixStream::pair()?;
+            let child = Command::new(std::env::current_exe()?)
+                .args(args)
+                .stdin(OwnedFd::from(theirs))
+                .spawn()?;
+            std::io::Result::Ok(Self { socket, child: Some(child) })
+        };
+        start().context("cannot start a second process; check `ulimit -u` and `ulimit -n`")
+    }
+
+    /// The process that started this one.
+    pub fn first() -> Result<Self> {
+        Ok(Self { socket: std::io::stdin().as_fd().try_clone_to_owned()?.into(), child: None })
+    }
+
+    /// For a program that plays both parts: starts the second process, unless this is it.
+    pub fn either() -> Result<Self> {
+        match std::env::args_os().nth(1) {
+            Some(role) if role == "second" => Self::first(),
+            _ => Self::start(["second"]),
+        }
+    }
+
+    /// Whether this process started the other.
+    pub fn started_by_us(&self) -> bool {
+        self.child.is_some()
+    }
+
+    /// Sends `ours`, and returns what the other process passed to its own call.
+    pub fn swap(&mut self, ours: &[u8]) -> Result<Vec<u8>> {
+        // If it has gone, reading tells why.
+        self.send(0, ours).ok();
+        self.receive()
+    }
+
+    /// Connects a new endpoint of `queue` to one of the other process's.
+    pub fn connect(&mut self, queue: &mut Queue) -> Result<Peer> {
+        let (peer, address) = queue.endpoint()?;
+        let theirs = self.swap(&address)?;
+        queue.connect(peer, &theirs).map_err(|error| match error.kind() {
+            rdmem_linux::ErrorKind::Unreachable => self.last_words(),
+            _ => error.into(),
+        })?;
+        Ok(peer)
+    }
+
+    /// Tells the other process why this one is giving up.
+    pub fn fail(&mut self, error: &anyhow::Error) {
+        self.send(FAILURE, format!("{error:#}").as_bytes()).ok();
+    }
+
+    /// Why the other process ended, once it is known to have.
+    pub fn last_words(&mut self) -> anyhow::Error {
+        loop {
+            if let Err(error) = self.receive() {
+                return error;
+            }
+        }
+    }
+
+    fn send(&mut self, mark: u32, bytes: &[u8]) -> std::io::Result<()> {
+        self.socket.write_all(&[&(bytes.len() as u32 | mark).to_le_bytes(), bytes].concat())
+    }
+
+    fn receive(&mut self) -> Result<Vec<u8>> {
+        let (mut header, mut bytes) = ([0; 4], Vec::new());
+        self.socket.read_exact(&mut header).map_err(|_| {
+            match self.child.as_mut().map(Child::wait) {
+                Some(Ok(status)) => anyhow!(
+                    "the second process ended early ({status}); check its limits and try again"
+                ),
+                _ => anyhow!("the other process ended early; try again"),
+            }
+        })?;
+        let header = u32::from_le_bytes(header);
+        (&mut self.socket).take((header & !FAILURE).into()).read_to_end(&mut bytes)?;
+        if header & FAILURE != 0 {
+            bail!("{}", String::from_utf8_lossy(&bytes));
+        }
+        Ok(bytes)
+    }
+}
+
+impl Drop for Partner {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            child.kill().and_then(|()| child.wait()).ok();
+        }
+    }
+}

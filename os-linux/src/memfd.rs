@@ -1,0 +1,94 @@
+//! Memory that has a descriptor and no name, so that it can be shared and leaves no file behind.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+
+use rdmem_core::{Result, ensure, error, shm};
+use rustix::fs::{
+    MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
+};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::process::{Resource, getrlimit};
+
+use crate::os::OrError;
+
+/// Makes sparse memory of a size that no one can change.
+pub(crate) fn create(bytes: usize) -> Result<OwnedFd> {
+    // Past this limit the kernel would not only refuse, but send SIGXFSZ.
+    let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+    ensure!(
+        bytes as u64 <= limit,
+        OutOfMemory,
+        "shared memory of {} bytes exceeds the file-size limit of {}; raise `ulimit -f`",
+        bytes,
+        limit
+    );
+    let failed =
+        error!(System, "cannot make {} bytes of shared memory: {os}; allow `memfd_create`", bytes);
+    let fd =
+        memfd_create(c"rdmem", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).or_error(failed)?;
+    ftruncate(&fd, bytes as u64).or_error(failed)?;
+    seal(&fd, SealFlags::SHRINK | SealFlags::GROW)?;
+    Ok(fd)
+}
+
+pub(crate) fn seal(fd: &OwnedFd, seals: SealFlags) -> Result<()> {
+    fcntl_add_seals(fd, seals)
+        .or_error(error!(System, "cannot seal shared memory: {os}; use Linux 5.14 or later"))
+}
+
+/// A shared mapping of the whole of a memfd.
+#[derive(Debug)]
+pub(crate) struct Mapping(NonNull<[u8]>);
+
+// SAFETY: it only owns the mapping; its users decide how the bytes are accessed.
+unsafe impl Send for Mapping {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Refuses memory that could shrink under the mapping, which would make a touch a SIGBUS.
+    pub(crate) fn new(fd: impl AsFd, writable: bool) -> Result<Self> {
+        ensure!(
+            fcntl_get_seals(&fd).is_ok_and(|seals| seals.contains(SealFlags::SHRINK)),
+            PeerLost,
+            "the peer sent memory that is not sealed against shrinking; run rdmem on both sides"
+        );
+        let size = fstat(&fd)
+            .or_error(error!(System, "cannot size shared memory: {os}; allow `fstat`"))?;
+        let bytes = size.st_size as usize;
+        let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        // SAFETY: the kernel chooses an address that nothing uses.
+        let start = unsafe { mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, fd, 0) };
+        let start = mapped(start, bytes)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, bytes)))
+    }
+}
+
+/// Checks the result of an `mmap` of `bytes`.
+pub(crate) fn mapped(
+    result: rustix::io::Result<*mut std::ffi::c_void>,
+    bytes: usize,
+) -> Result<NonNull<u8>> {
+    let failed = error!(
+        OutOfMemory,
+        "cannot map {} bytes: {os}; use a smaller arena, or raise `ulimit -v` or `vm.max_map_count`",
+        bytes
+    );
+    NonNull::new(result.or_error(failed)?.cast()).ok_or(failed)
+}
+
+impl shm::Mapping for Mapping {
+    #[inline]
+    fn memory(&self) -> NonNull<[u8]> {
+        self.0
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: `new` mapped exactly this, and `shm::System` ends every use with the drop.
+        unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) }.ok();
+    }
+}

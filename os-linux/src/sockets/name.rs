@@ -1,0 +1,55 @@
+//! Names a listening socket, and removes its file, if it has one, afterwards.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rdmem_core::{Result, ensure, error};
+use rustix::net::SocketAddrUnix;
+
+use crate::os::{Maker, OrError, random};
+
+const MAX_NAME_BYTES: usize = 107;
+
+/// Our own socket's name: a zero byte and an abstract name, or an absolute path.
+pub(super) struct Name {
+    pub(super) bytes: Vec<u8>,
+    maker: Maker,
+}
+
+impl Name {
+    pub(super) fn new(folder: Option<&Path>) -> Result<Self> {
+        let name = format!("rdmem-{:016x}", u64::from_ne_bytes(random()?));
+        let bytes = match folder {
+            None => [b"\0", name.as_bytes()].concat(),
+            Some(folder) => {
+                let path = folder.join(&name).into_os_string().into_encoded_bytes();
+                ensure!(
+                    folder.is_absolute() && path.len() <= MAX_NAME_BYTES,
+                    InvalidInput,
+                    "the socket folder has a path of {} bytes; make it absolute and at most {}",
+                    folder.as_os_str().len(),
+                    MAX_NAME_BYTES - name.len() - 1
+                );
+                path
+            }
+        };
+        Ok(Self { bytes, maker: Maker::this_process() })
+    }
+}
+
+pub(super) fn socket_address(name: &[u8]) -> Result<SocketAddrUnix> {
+    match name {
+        [0, name @ ..] => SocketAddrUnix::new_abstract_name(name),
+        path => SocketAddrUnix::new(path),
+    }
+    .or_error(error!(Malformed, "the address names no socket: {os}; carry its bytes unchanged"))
+}
+
+impl Drop for Name {
+    fn drop(&mut self) {
+        if self.bytes.starts_with(b"/") && !self.maker.is_another_process() {
+            std::fs::remove_file(OsStr::from_bytes(&self.bytes)).ok();
+        }
+    }
+}
