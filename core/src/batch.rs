@@ -43,7 +43,8 @@ impl Batch {
             max_pieces,
             Self::MAX_PIECES
         );
-        let (bufs, parts) = (Table::with_capacity(meta, max_bufs)?, Table::with_capacity(meta, max_pieces)?);
+        let (bufs, parts) =
+            (Table::with_capacity(meta, max_bufs)?, Table::with_capacity(meta, max_pieces)?);
         Owned::sized(meta, Lists { bufs, parts, last_buf: 0, end: 0, total_bytes: 0 }).map(Self)
     }
 
@@ -57,7 +58,12 @@ impl Batch {
 
     /// Appends a piece: `range` of `buf`, at `offset` from the request's target. An empty range
     /// adds nothing. Where pieces overlap at their destination, either may win.
-    pub fn push(&mut self, buf: BatchBuf, range: impl RangeBounds<usize>, offset: u64) -> Result<()> {
+    pub fn push(
+        &mut self,
+        buf: BatchBuf,
+        range: impl RangeBounds<usize>,
+        offset: u64,
+    ) -> Result<()> {
         let range = (range.start_bound().cloned(), range.end_bound().cloned());
         let part = checked_part(self.buf(buf)?.extent(), range, offset)?;
         let lists = &mut *self.0;

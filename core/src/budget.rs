@@ -74,7 +74,8 @@ impl Budget {
         let limit = self.0.limit_bytes;
         let add = |pinned: usize| pinned.checked_add(bytes).filter(|&sum| sum <= limit);
         let attempt = || {
-            let before = self.0.pinned_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+            let before =
+                self.0.pinned_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
             before.ok()
         };
         // What exceeds the whole budget is refused without disturbing anyone.

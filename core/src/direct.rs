@@ -105,7 +105,12 @@ impl Direct {
     /// # Safety
     ///
     /// `gate` and `door` stay mapped for as long as this and its `tireless` copies are used.
-    pub(crate) unsafe fn new(start: NonNull<u8>, key: usize, gate: &AtomicUsize, door: &Door) -> Self {
+    pub(crate) unsafe fn new(
+        start: NonNull<u8>,
+        key: usize,
+        gate: &AtomicUsize,
+        door: &Door,
+    ) -> Self {
         Self { start, key, gate: gate.into(), door: door.into(), fences_left: 1, bucket: None }
     }
 

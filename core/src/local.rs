@@ -101,7 +101,10 @@ pub(crate) fn checked_part(extent: Extent, range: Bounds, offset: u64) -> Result
         Bound::Unbounded => extent.bytes.max(start),
     };
     let Some(bytes) = end.checked_sub(start) else {
-        return Err(error!(OutOfBounds, "the range {}..{} ends before it starts; swap them", start, end));
+        return Err(error!(
+            OutOfBounds,
+            "the range {}..{} ends before it starts; swap them", start, end
+        ));
     };
     check_range(start as u64, bytes as u64, extent.bytes as u64)?;
     Ok(Part::of(extent, start, bytes, offset))

@@ -15,7 +15,9 @@
 use core::time::Duration;
 
 use crate::wire::Parsed;
-use crate::{Buf, ErrorKind, Peer, Queue, Refused, Remote, Result, Rights, Token, Window, ensure, error};
+use crate::{
+    Buf, ErrorKind, Peer, Queue, Refused, Remote, Result, Rights, Token, Window, ensure, error,
+};
 
 /// The section of a token that gives a ring's shape.
 pub(crate) const RING_SECTION: u16 = 0;
@@ -72,7 +74,16 @@ impl Queue {
             InvalidInput,
             "this ring is not connected; call its `connect` with the other end's token"
         ));
-        Ok(Ring { window, other_end, slots, slot_bytes, sent, received, credit: 0, credit_given: 0 })
+        Ok(Ring {
+            window,
+            other_end,
+            slots,
+            slot_bytes,
+            sent,
+            received,
+            credit: 0,
+            credit_given: 0,
+        })
     }
 }
 
@@ -127,9 +138,14 @@ impl Ring {
     /// Joins this end to the one with that token, in `peer`. It never blocks.
     pub fn connect(&mut self, queue: &mut Queue, peer: Peer, token: &[u8]) -> Result<()> {
         queue.check_owns(&self.window)?;
-        ensure!(self.other_end.is_err(), InvalidInput, "this ring is connected already; make another");
         ensure!(
-            Parsed::token(token)?.section(RING_SECTION) == Some(&shape(self.slots, self.slot_bytes)),
+            self.other_end.is_err(),
+            InvalidInput,
+            "this ring is connected already; make another"
+        );
+        ensure!(
+            Parsed::token(token)?.section(RING_SECTION)
+                == Some(&shape(self.slots, self.slot_bytes)),
             InvalidInput,
             "the token is not that of a ring with {} slots of {} bytes; make both ends alike",
             self.slots,
@@ -139,7 +155,9 @@ impl Ring {
         match self.other_end {
             Ok(other_end) => queue.tie(&self.window, other_end),
             // A quick peer may have sent its messages and left. They can still be read.
-            Err(error) if matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Revoked) && self.has_message()? => {}
+            Err(error)
+                if matches!(error.kind(), ErrorKind::PeerLost | ErrorKind::Revoked)
+                    && self.has_message()? => {}
             Err(error) => return Err(error),
         }
         Ok(())
@@ -205,7 +223,12 @@ impl Ring {
             && let Ok(other_end) = self.other_end
             && queue.check_ring_can_send(other_end.at(0)).is_ok()
         {
-            queue.put_and_signal([&[], &[]], (&self.window, 0), other_end.at(0), (0, next.count))?;
+            queue.put_and_signal(
+                [&[], &[]],
+                (&self.window, 0),
+                other_end.at(0),
+                (0, next.count),
+            )?;
             self.credit_given = next.count;
         }
         self.received = next;
@@ -228,7 +251,8 @@ impl Ring {
     }
 
     fn has_message(&self) -> Result<bool> {
-        Ok(self.window.read_flag(self.offset_of(self.received))? == self.received.count.wrapping_add(1))
+        Ok(self.window.read_flag(self.offset_of(self.received))?
+            == self.received.count.wrapping_add(1))
     }
 
     /// Sends a message if there is credit for it.

@@ -17,7 +17,11 @@ impl<M: DerefMut<Target = [u8]>> Runs<M> {
     }
 
     /// Takes `count` adjacent units, of which the first satisfies `may_start`.
-    pub(crate) fn take(&mut self, count: usize, may_start: impl Fn(usize) -> bool) -> Option<usize> {
+    pub(crate) fn take(
+        &mut self,
+        count: usize,
+        may_start: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
         while self.floor < self.units && self.is_taken(self.floor) {
             self.floor += 1;
         }
@@ -55,7 +59,8 @@ mod tests {
     #[test]
     fn takes_the_lowest_aligned_run_that_a_plain_search_finds() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut runs, mut taken, mut held) = (Runs::new(vec![0; 13], 100), [false; 100], Vec::new());
+        let (mut runs, mut taken, mut held) =
+            (Runs::new(vec![0; 13], 100), [false; 100], Vec::new());
         for _ in 0..5000 {
             if rng.bool() && !held.is_empty() {
                 let (first, count) = held.swap_remove(rng.usize(..held.len()));

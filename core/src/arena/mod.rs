@@ -173,7 +173,13 @@ impl Arena {
 
     /// Commits `count` regions, aligned to `align`, as one registration, and returns the first.
     /// A failure leaves nothing behind. The run is no longer than `max_run_bytes` or the arena.
-    pub(crate) fn grow(&self, count: usize, align: usize, holder: usize, tag: usize) -> Result<usize> {
+    pub(crate) fn grow(
+        &self,
+        count: usize,
+        align: usize,
+        holder: usize,
+        tag: usize,
+    ) -> Result<usize> {
         let bytes = count << self.0.region_shift;
         let aligned = |region| self.region_start(region).addr().get().is_multiple_of(align);
         let take = || self.0.runs.lock().take(count, aligned);

@@ -65,7 +65,9 @@ impl MockDevice {
 
     /// Whether `key` is live and covers all of this range.
     pub fn covers(&self, key: LocalKey, start: *const u8, bytes: usize) -> bool {
-        let covers = |range: &Range<usize>| range.contains(&start.addr()) && bytes <= range.end - start.addr();
+        let covers = |range: &Range<usize>| {
+            range.contains(&start.addr()) && bytes <= range.end - start.addr()
+        };
         self.0.lock().live.get(&key.0).is_some_and(covers)
     }
 }

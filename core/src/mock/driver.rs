@@ -7,7 +7,8 @@ use core::time::Duration;
 use super::net::{Endpoint, peer_gone};
 use super::{MockControl, MockNet};
 use crate::driver::{
-    Claim, Driver, DriverInfo, Exposure, PeerSlot, Piece, RemoteSlot, Reports, Section, WindowSlot, Work,
+    Claim, Driver, DriverInfo, Exposure, PeerSlot, Piece, RemoteSlot, Reports, Section, WindowSlot,
+    Work,
 };
 use crate::{DeviceHandle, Registration, Result, ensure, error};
 
@@ -69,23 +70,40 @@ impl MockDriver {
     }
 
     fn admit(&self) -> Result<()> {
-        ensure!(!self.control.0.lock().faults.refuse_calls, Device, "the mock driver refused, as the test asked");
+        ensure!(
+            !self.control.0.lock().faults.refuse_calls,
+            Device,
+            "the mock driver refused, as the test asked"
+        );
         Ok(())
     }
 
     /// Returns the bytes moved, and what an atomic found.
-    fn perform(&self, Started { piece, endpoint, doomed, .. }: &Started) -> Result<(usize, Option<u64>)> {
+    fn perform(
+        &self,
+        Started { piece, endpoint, doomed, .. }: &Started,
+    ) -> Result<(usize, Option<u64>)> {
         let mut state = self.control.0.lock();
         state.pieces_out -= 1;
         let fails = *doomed || state.chance(|faults| faults.fail_percent);
-        ensure!(!fails, Device, "the mock driver failed a piece at offset {}, as the test asked", piece.offset());
+        ensure!(
+            !fails,
+            Device,
+            "the mock driver failed a piece at offset {}, as the test asked",
+            piece.offset()
+        );
         let short = piece.bytes() > 1 && state.chance(|faults| faults.shorten_percent);
-        let bytes = if short { 1 + state.below(piece.bytes() as u64 - 1) as usize } else { piece.bytes() };
+        let bytes =
+            if short { 1 + state.below(piece.bytes() as u64 - 1) as usize } else { piece.bytes() };
         drop(state);
         if let Some(device) = self.device.as_ref().filter(|_| piece.part.home.is_some()) {
             // SAFETY: the piece is finished only after this call.
             let registered = unsafe { piece.registration(device) }.is_some();
-            ensure!(registered, Device, "the buffer is not registered with the driver's device; add it to the arena");
+            ensure!(
+                registered,
+                Device,
+                "the buffer is not registered with the driver's device; add it to the arena"
+            );
         }
         let window = self.remotes.get(&piece.remote()).copied().unwrap_or_default();
         // SAFETY: the piece is finished only after this call, and `bytes` is within it.
@@ -113,7 +131,9 @@ impl MockDriver {
 
     fn read_name(&self, section: &[u8]) -> Result<u64> {
         match section.as_chunks().0 {
-            [net, name] if u64::from_le_bytes(*net) == self.net_name() => Ok(u64::from_le_bytes(*name)),
+            [net, name] if u64::from_le_bytes(*net) == self.net_name() => {
+                Ok(u64::from_le_bytes(*name))
+            }
             _ => Err(error!(Unreachable, "the peer is on another mock network; use one for both")),
         }
     }
@@ -157,11 +177,16 @@ unsafe impl Driver for MockDriver {
 
     fn expose(&mut self, window: &Exposure<'_>, token: &mut Section<'_>) -> Result<()> {
         self.admit()?;
-        ensure!(window.cpu_can_access(), Unsupported, "the mock driver copies with the CPU; use other memory");
+        ensure!(
+            window.cpu_can_access(),
+            Unsupported,
+            "the mock driver copies with the CPU; use other memory"
+        );
         let name = self.net.0.lock().next_name();
         self.write_name(name, token)?;
         // SAFETY: the window's memory stays until `revoke` has deregistered it.
-        let registration = self.device.as_ref().map(|device| unsafe { device.0.register(&window.span()) });
+        let registration =
+            self.device.as_ref().map(|device| unsafe { device.0.register(&window.span()) });
         self.windows.insert(window.slot(), (name, registration.transpose()?));
         self.net.0.lock().windows.insert(name, (window.key(), window.span()));
         Ok(())
@@ -175,7 +200,9 @@ unsafe impl Driver for MockDriver {
             unsafe { device.0.deregister(registration) }.is_ok()
         };
         let withheld = self.control.0.lock().faults.withhold;
-        !withheld && self.device.as_ref().zip(registration).is_none_or(deregister) && self.windows.remove(&window).is_some()
+        !withheld
+            && self.device.as_ref().zip(registration).is_none_or(deregister)
+            && self.windows.remove(&window).is_some()
     }
 
     fn import(&mut self, claim: &Claim, token: &[u8]) -> Result<()> {

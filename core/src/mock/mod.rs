@@ -43,7 +43,8 @@ use crate::{Peer, Queue, Result};
 
 /// Connects two queues of one process. Returns each one's name for the other.
 pub fn connect(first: &mut Queue, second: &mut Queue) -> Result<(Peer, Peer)> {
-    let ((to_second, first_address), (to_first, second_address)) = (first.endpoint()?, second.endpoint()?);
+    let ((to_second, first_address), (to_first, second_address)) =
+        (first.endpoint()?, second.endpoint()?);
     first.connect(to_second, &second_address)?;
     second.connect(to_first, &first_address)?;
     Ok((to_second, to_first))

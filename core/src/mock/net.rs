@@ -51,7 +51,9 @@ impl Fabric {
 
     /// The endpoint that `name` is connected to, or `None` until that has connected in turn.
     pub(super) fn other_end(&mut self, name: u64) -> Result<Option<&mut Endpoint>> {
-        let Some(other) = self.endpoints.get(&name).ok_or(peer_gone())?.connected_to else { return Ok(None) };
+        let Some(other) = self.endpoints.get(&name).ok_or(peer_gone())?.connected_to else {
+            return Ok(None);
+        };
         let is_alive = |other: &&mut Endpoint| !other.owner.0.lock().faults.dead;
         let other = self.endpoints.get_mut(&other).filter(is_alive).ok_or(peer_gone())?;
         Ok((other.connected_to == Some(name)).then_some(other))
@@ -82,7 +84,9 @@ impl Fabric {
                 Op::Get => racy::copy(place(Rights::READ, bytes, 1)?, local, bytes),
                 Op::Signal(value) => racy::set_flag(place(Rights::WRITE, 4, 4)?, value),
                 Op::FetchAdd(addend) => {
-                    return Ok(Some(update(place(Rights::ATOMIC, 8, 8)?, |old| old.wrapping_add(addend))));
+                    return Ok(Some(update(place(Rights::ATOMIC, 8, 8)?, |old| {
+                        old.wrapping_add(addend)
+                    })));
                 }
                 Op::CompareSwap { expected, new } => {
                     let swap = |old| if old == expected { new } else { old };
@@ -100,13 +104,30 @@ impl Fabric {
     }
 
     /// Checks an access as a NIC would, whatever the token claimed.
-    fn place(&self, (name, key): (u64, u64), needed: Rights, offset: u64, bytes: usize, align: usize) -> Result<*mut u8> {
+    fn place(
+        &self,
+        (name, key): (u64, u64),
+        needed: Rights,
+        offset: u64,
+        bytes: usize,
+        align: usize,
+    ) -> Result<*mut u8> {
         let window = self.windows.get(&name).filter(|(own_key, _)| *own_key == key);
-        let (_, span) = window.ok_or(error!(Revoked, "the mock window has been revoked; ask for a new token"))?;
-        ensure!(span.remote_rights.contains(needed), Denied, "the mock window lacks a right; expose it with more");
+        let (_, span) = window
+            .ok_or(error!(Revoked, "the mock window has been revoked; ask for a new token"))?;
+        ensure!(
+            span.remote_rights.contains(needed),
+            Denied,
+            "the mock window lacks a right; expose it with more"
+        );
         crate::window::check_range(offset, bytes as u64, span.bytes as u64)?;
         let at = span.start.as_ptr().wrapping_add(offset as usize);
-        ensure!(at.addr().is_multiple_of(align), InvalidInput, "the word is not aligned to {} bytes", align);
+        ensure!(
+            at.addr().is_multiple_of(align),
+            InvalidInput,
+            "the word is not aligned to {} bytes",
+            align
+        );
         Ok(at)
     }
 }

@@ -53,7 +53,10 @@ impl Bits {
     pub(super) fn covering(range: Range<usize>) -> impl Iterator<Item = Self> + Clone {
         (range.start / BITS..range.end.div_ceil(BITS)).map(move |word| {
             let (from, to) = (range.start.max(word * BITS), range.end.min((word + 1) * BITS));
-            Self { word, mask: (usize::MAX >> (usize::BITS as usize - (to - from))) << (from % BITS) }
+            Self {
+                word,
+                mask: (usize::MAX >> (usize::BITS as usize - (to - from))) << (from % BITS),
+            }
         })
     }
 }
@@ -189,7 +192,8 @@ impl Bitmap {
 
     /// Clears the summary bit above a word that was seen to be zero.
     fn retract(&self, level: usize, word: usize) {
-        if let (Some(own), Some(summary)) = (self.at(level, word), self.at(level + 1, word / BITS)) {
+        if let (Some(own), Some(summary)) = (self.at(level, word), self.at(level + 1, word / BITS))
+        {
             // Relaxed: the Release on the next line publishes it.
             summary.fetch_and(!Bits::one(word).mask, Ordering::Relaxed);
             // AcqRel pairs with the AcqRel in `put` and `announce`; see the module's trace.

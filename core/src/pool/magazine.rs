@@ -100,7 +100,8 @@ impl Magazine {
         while let Some(bits) = next {
             self.push_all(bits);
             let wanted = self.half() - self.stack.len();
-            next = (wanted > 0).then(|| self.pool.blocks().take_quickly(bits.word, wanted)).flatten();
+            next =
+                (wanted > 0).then(|| self.pool.blocks().take_quickly(bits.word, wanted)).flatten();
         }
         Ok(())
     }

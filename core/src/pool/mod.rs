@@ -123,7 +123,8 @@ impl Pool {
     pub fn stats(&self) -> PoolStats {
         let blocks = self.blocks();
         let growth = blocks.growth.take(blocks.arena.meta());
-        let free_in = |word| blocks.free.peek(Bits { word, mask: usize::MAX }).count_ones() as usize;
+        let free_in =
+            |word| blocks.free.peek(Bits { word, mask: usize::MAX }).count_ones() as usize;
         PoolStats {
             blocks: growth.blocks,
             free_blocks: blocks.words().map(free_in).sum(),

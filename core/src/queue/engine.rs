@@ -45,7 +45,12 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(super) fn new(meta: Metadata, sizes: &Capacity, depth: usize, window: usize) -> Result<Self> {
+    pub(super) fn new(
+        meta: Metadata,
+        sizes: &Capacity,
+        depth: usize,
+        window: usize,
+    ) -> Result<Self> {
         Ok(Self {
             imports: Slots::new(meta, sizes.remotes)?,
             busy: List::default(),
@@ -135,7 +140,8 @@ impl Engine {
             let job = &self.jobs[id];
             if job.plan.data.bytes > 0 {
                 // The first piece of each request is exempt, so that `depth` small ones can be out.
-                return (job.descriptor.pieces_out == 0 || lane.flights < self.window).then_some(id);
+                return (job.descriptor.pieces_out == 0 || lane.flights < self.window)
+                    .then_some(id);
             }
             match (job.plan.last, lane.small_put_error) {
                 _ if lane.flights > 0 => return None,
@@ -175,7 +181,9 @@ impl Engine {
                 self.moved = true;
                 job.descriptor.bytes += part.cut(bytes).bytes as u64;
                 match flight.piece.op {
-                    Op::Flush if lane.small_put_error.is_some() => (true, lane.small_put_error.take()),
+                    Op::Flush if lane.small_put_error.is_some() => {
+                        (true, lane.small_put_error.take())
+                    }
                     _ if part.bytes > 0 => (true, lane.lost),
                     _ => (false, None),
                 }
@@ -234,7 +242,10 @@ impl Engine {
     #[inline]
     pub(super) fn settle(&mut self, id: Id<Job>) {
         let job = &mut self.jobs[id];
-        if job.descriptor.pieces_out > 0 || !job.plan.is_empty() || !job.descriptor.apply(Input::Quiet) {
+        if job.descriptor.pieces_out > 0
+            || !job.plan.is_empty()
+            || !job.descriptor.apply(Input::Quiet)
+        {
             return;
         }
         self.moved = true;
@@ -269,7 +280,8 @@ impl Engine {
         self.next_deadline = None;
         for id in self.jobs.ids() {
             let job = &mut self.jobs[id];
-            let Some(deadline) = job.deadline.filter(|_| job.descriptor.state() != State::Done) else {
+            let Some(deadline) = job.deadline.filter(|_| job.descriptor.state() != State::Done)
+            else {
                 continue;
             };
             if deadline > now {

@@ -141,7 +141,8 @@ impl Engine {
                 let ticket = self.ticket(id);
                 self.jobs.give(id);
                 let Job { descriptor, tag, value, held, .. } = &mut self.jobs[id];
-                let (bytes, error, held) = (descriptor.bytes, descriptor.error(), take(&mut **held));
+                let (bytes, error, held) =
+                    (descriptor.bytes, descriptor.error(), take(&mut **held));
                 Event::Done(Done { ticket, tag: *tag, bytes, value: *value, error, held })
             }
             // It precedes the request's `Done`, so the record is still the request's.

@@ -28,7 +28,8 @@ impl Engine {
 
     #[inline]
     pub(super) fn lane(&self, peer: Peer) -> Result<Id<Lane>> {
-        let is_live = |&id: &Id<Lane>| self.lanes[id].stamp == peer.stamp && !self.lanes[id].closing;
+        let is_live =
+            |&id: &Id<Lane>| self.lanes[id].stamp == peer.stamp && !self.lanes[id].closing;
         self.lanes.id(peer.index()).filter(is_live).ok_or(error!(
             WrongOwner,
             "this peer has been disconnected, or belongs to another queue; make a new endpoint"

@@ -80,7 +80,9 @@ impl Engine {
         if !import.rights.contains(needed) {
             return Err(match needed {
                 Rights::READ => error!(Denied, "a get needs a window exposed with `Rights::READ`"),
-                Rights::WRITE => error!(Denied, "a put needs a window exposed with `Rights::WRITE`"),
+                Rights::WRITE => {
+                    error!(Denied, "a put needs a window exposed with `Rights::WRITE`")
+                }
                 _ => error!(Denied, "an atomic needs a window exposed with `Rights::ATOMIC`"),
             });
         }

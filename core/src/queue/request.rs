@@ -100,7 +100,9 @@ impl Queue {
     pub fn cancel(&mut self, ticket: Ticket) -> bool {
         let cause = error!(Cancelled, "the request was cancelled; submit it again if it is wanted");
         let id = self.engine.jobs.id(ticket.index as usize);
-        id.is_some_and(|id| self.engine.jobs[id].stamp == ticket.stamp && self.engine.stop(id, cause))
+        id.is_some_and(|id| {
+            self.engine.jobs[id].stamp == ticket.stamp && self.engine.stop(id, cause)
+        })
     }
 
     /// Takes a record for a request that nothing can refuse any more.
@@ -130,7 +132,8 @@ impl Queue {
     ) -> Ticket {
         let deadline = deadline.map(|after| self.waiter.now().saturating_add(after));
         deadline.inspect(|&deadline| self.engine.watch_deadline(deadline));
-        let (descriptor, held, stamp) = (Descriptor::queued(), ManuallyDrop::new(held), self.next_stamp());
+        let (descriptor, held, stamp) =
+            (Descriptor::queued(), ManuallyDrop::new(held), self.next_stamp());
         self.engine.jobs[id] =
             Job { descriptor, plan, held, stamp, tag, deadline, value: 0, audience, lane, import };
         if let Some(lane) = lane {
@@ -166,7 +169,9 @@ impl<L> Request<'_, L> {
     fn route(&self, plan: Plan, bytes: u64, rights: Rights) -> Result<Checked> {
         let engine = &self.queue.engine;
         let (import, lane) = match self.aim {
-            Aim::Window(target) => engine.admit(target, bytes, rights).map(|(i, l)| (Some(i), Some(l)))?,
+            Aim::Window(target) => {
+                engine.admit(target, bytes, rights).map(|(i, l)| (Some(i), Some(l)))?
+            }
             Aim::Peer(peer) => {
                 let lane = engine.lane(peer)?;
                 engine.driver_of(lane).map(|_| (None, Some(lane)))?
@@ -204,7 +209,9 @@ impl<L: Local> Request<'_, L> {
     #[inline]
     pub fn submit(self) -> Result<Ticket, Refused<L>> {
         match self.check().and_then(|checked| Ok((checked, self.queue.reserve()?))) {
-            Ok((checked, id)) => Ok(self.queue.accept(id, checked, self.local.hold(), self.tag, self.deadline)),
+            Ok((checked, id)) => {
+                Ok(self.queue.accept(id, checked, self.local.hold(), self.tag, self.deadline))
+            }
             Err(error) => Err(Refused { error, value: self.local }),
         }
     }
@@ -213,9 +220,15 @@ impl<L: Local> Request<'_, L> {
     fn check(&self) -> Result<Checked> {
         let base = self.offset();
         let (data, reach) = match self.local.shape() {
-            Shape::Whole(extent) => checked_part(extent, self.range, base).map(|part| (part, part.bytes as u64))?,
+            Shape::Whole(extent) => {
+                checked_part(extent, self.range, base).map(|part| (part, part.bytes as u64))?
+            }
             Shape::Pieces(batch) => {
-                ensure!(self.range == WHOLE, InvalidInput, "a batch takes no `range`; leave it out");
+                ensure!(
+                    self.range == WHOLE,
+                    InvalidInput,
+                    "a batch takes no `range`; leave it out"
+                );
                 (Part::default(), batch.end())
             }
         };
@@ -253,14 +266,16 @@ impl Request<'_, Window> {
     /// Starts the revoke, or hands the window back.
     pub fn submit(self) -> Result<Ticket, Refused<Window>> {
         let Self { queue, local: window, tag, deadline, .. } = self;
-        let (exposed, id) = match queue.exposed(&window).and_then(|exposed| Ok((exposed, queue.reserve()?))) {
-            Ok(both) => both,
-            Err(error) => return Err(Refused { error, value: window }),
-        };
+        let (exposed, id) =
+            match queue.exposed(&window).and_then(|exposed| Ok((exposed, queue.reserve()?))) {
+                Ok(both) => both,
+                Err(error) => return Err(Refused { error, value: window }),
+            };
         // Relaxed, with no partner: only this thread reads it.
         window.0.dropped.store(true, Ordering::Relaxed);
         drop(window);
-        let checked = Checked { plan: Plan::default(), lane: None, import: None, audience: Audience::User };
+        let checked =
+            Checked { plan: Plan::default(), lane: None, import: None, audience: Audience::User };
         let ticket = queue.accept(id, checked, Held::Nothing, tag, deadline);
         // The window stands for a piece that is out until `advance_revoke` has it back.
         queue.engine.jobs[id].descriptor.pieces_out = 1;

@@ -28,7 +28,9 @@ impl Import {
     fn write_directly(&mut self, offset: u64, bytes: usize, write: impl FnOnce(*mut u8)) -> bool {
         let fits = offset.checked_add(bytes as u64).is_some_and(|end| end <= self.bytes);
         match &mut self.direct {
-            Some(direct) if fits => direct.visit(|start| write(start.wrapping_add(offset as usize))).is_some(),
+            Some(direct) if fits => {
+                direct.visit(|start| write(start.wrapping_add(offset as usize))).is_some()
+            }
             _ => false,
         }
     }
@@ -60,7 +62,13 @@ impl Queue {
 
     /// Takes the target in parts, which keeps it out of memory on the fast path.
     #[cold]
-    fn put_small_slowly(&mut self, bytes: &[u8], index: u32, stamp: u64, offset: u64) -> Result<()> {
+    fn put_small_slowly(
+        &mut self,
+        bytes: &[u8],
+        index: u32,
+        stamp: u64,
+        offset: u64,
+    ) -> Result<()> {
         ensure!(
             bytes.len() <= Self::MAX_SMALL_PUT_BYTES,
             InvalidInput,
@@ -72,7 +80,10 @@ impl Queue {
         let (import, lane) = self.engine.admit(to, bytes.len() as u64, Rights::WRITE)?;
         // SAFETY: `write_directly` passes a mapped range of this length, in an open window.
         let write = |at| unsafe { racy::write_small(bytes, at) };
-        if self.next_in_line(import, lane).is_some_and(|it| it.write_directly(offset, bytes.len(), write)) {
+        if self
+            .next_in_line(import, lane)
+            .is_some_and(|it| it.write_directly(offset, bytes.len(), write))
+        {
             return Ok(());
         }
         let id = self.reserve()?;
@@ -82,7 +93,8 @@ impl Queue {
         let start = NonNull::new(room).unwrap_or(NonNull::dangling());
         let data = Part { start, bytes: bytes.len(), home: None, offset };
         let plan = Plan { op: Op::Put, data, ..Plan::default() };
-        let checked = Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Flush };
+        let checked =
+            Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Flush };
         self.accept(id, checked, Held::Nothing, 0, None);
         Ok(())
     }
@@ -103,7 +115,8 @@ impl Queue {
     /// Whether only collecting events can make room in the queue.
     pub(crate) fn is_full_of_completions(&self) -> bool {
         let jobs = &self.engine.jobs;
-        self.pending() == jobs.capacity() && jobs.ids().all(|id| jobs[id].audience == Audience::User)
+        self.pending() == jobs.capacity()
+            && jobs.ids().all(|id| jobs[id].audience == Audience::User)
     }
 
     /// Fails unless a ring can send to `remote` now.
@@ -136,17 +149,21 @@ impl Queue {
             racy::write_small(head, at);
             racy::copy(body.as_ptr(), at.add(head.len()), body.len());
         };
-        let mut plan = Plan { op: Op::Put, last: Some((Op::Signal(value), flag_offset)), ..Plan::default() };
+        let mut plan =
+            Plan { op: Op::Put, last: Some((Op::Signal(value), flag_offset)), ..Plan::default() };
         let mut held = Held::Nothing;
         if bytes > 0
-            && !self.next_in_line(import, lane).is_some_and(|it| it.write_directly(to.offset, bytes, write))
+            && !self
+                .next_in_line(import, lane)
+                .is_some_and(|it| it.write_directly(to.offset, bytes, write))
         {
             staging.write_at(staged_at, head)?;
             staging.write_at(staged_at + head.len(), body)?;
             plan.data = Part::of(staging.0.buf.extent(), staged_at, bytes, to.offset);
             held = staging.hold();
         }
-        let checked = Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Ring };
+        let checked =
+            Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Ring };
         let id = self.reserve()?;
         self.accept(id, checked, held, 0, None);
         Ok(())

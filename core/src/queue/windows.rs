@@ -55,7 +55,8 @@ impl Queue {
         let framed = match self.offer(id, &exposure, ring_shape) {
             Ok(token) => {
                 let (dropped, any_dropped) = (AtomicBool::new(false), self.any_dropped.clone());
-                let frame = Frame { buf, key, rights, token, slot: id.index(), dropped, any_dropped };
+                let frame =
+                    Frame { buf, key, rights, token, slot: id.index(), dropped, any_dropped };
                 Shared::new(self.meta, frame)
                     .map_err(|Refused { error, value }| Refused { error, value: value.buf })
             }
@@ -75,7 +76,11 @@ impl Queue {
         ring_shape: Option<&[u8]>,
     ) -> Result<Token> {
         let Exposure { key, rights, buf, .. } = *window;
-        ensure!(!rights.is_empty(), InvalidInput, "a window needs at least one right; give it some");
+        ensure!(
+            !rights.is_empty(),
+            InvalidInput,
+            "a window needs at least one right; give it some"
+        );
         ensure!(
             !rights.contains(Rights::ATOMIC) || buf.as_ptr().addr().is_multiple_of(8),
             InvalidInput,
@@ -87,9 +92,13 @@ impl Queue {
         }
         let mut declined = None;
         for (index, transport) in self.transports.iter_mut().enumerate() {
-            match token.section(transport.info.id, |section| transport.driver.expose(window, section)) {
+            match token
+                .section(transport.info.id, |section| transport.driver.expose(window, section))
+            {
                 Ok(()) => self.windows[id].drivers |= 1 << index,
-                Err(error) if error.kind() == ErrorKind::Unsupported => declined = declined.or(Some(error)),
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    declined = declined.or(Some(error))
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -134,7 +143,9 @@ impl Queue {
     #[inline]
     pub(super) fn notice_dropped_windows(&mut self) {
         // Acquire pairs with the Release in `Window::drop`, and makes each `dropped` visible.
-        if self.any_dropped.load(Ordering::Relaxed) && self.any_dropped.swap(false, Ordering::Acquire) {
+        if self.any_dropped.load(Ordering::Relaxed)
+            && self.any_dropped.swap(false, Ordering::Acquire)
+        {
             for id in self.windows.ids() {
                 let frame = self.windows[id].frame.as_ref();
                 if frame.is_some_and(|frame| frame.dropped.load(Ordering::Relaxed)) {

@@ -105,7 +105,8 @@ impl Mailbox {
     #[inline]
     pub(super) fn peek(&self, seen: &Seen) -> Option<u32> {
         // Acquire pairs with the Release in `notify`.
-        let entry = self.notifications[(seen.notifications % NOTIFICATIONS) as usize].load(Ordering::Acquire);
+        let entry = self.notifications[(seen.notifications % NOTIFICATIONS) as usize]
+            .load(Ordering::Acquire);
         ((entry >> 32) as u32 == seen.notifications.wrapping_add(1)).then_some(entry as u32)
     }
 

@@ -113,13 +113,24 @@ impl<S: System> Link<S> {
     }
 
     /// Maps what the peer has sent.
-    pub(super) fn receive(&mut self, system: &mut S, meta: Metadata, label: u64, object: &S::Object) -> Result<()> {
+    pub(super) fn receive(
+        &mut self,
+        system: &mut S,
+        meta: Metadata,
+        label: u64,
+        object: &S::Object,
+    ) -> Result<()> {
         let mapping = system.map(object, label != LISTINGS)?;
         match label {
-            MAILBOX if self.outbox.is_none() => self.outbox = Some(Shared::new(meta, MailboxMapping::new(mapping)?)?),
-            LISTINGS if self.listings.is_none() => self.listings = Some(Shared::new(meta, mapping)?),
+            MAILBOX if self.outbox.is_none() => {
+                self.outbox = Some(Shared::new(meta, MailboxMapping::new(mapping)?)?)
+            }
+            LISTINGS if self.listings.is_none() => {
+                self.listings = Some(Shared::new(meta, mapping)?)
+            }
             _ if label >= MAX_SEGMENTS as u64 => {
-                self.segments[label as usize % MAX_SEGMENTS] = Some((label, Shared::new(meta, mapping)?));
+                self.segments[label as usize % MAX_SEGMENTS] =
+                    Some((label, Shared::new(meta, mapping)?));
             }
             _ => {
                 return Err(error!(

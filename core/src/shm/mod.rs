@@ -157,12 +157,16 @@ impl<S: System> ShmDriver<S> {
             fence(Ordering::SeqCst);
             self.read_news_if_due(false);
         }
-        let Some(Some(link)) = self.links.get_mut(piece.peer().index()) else { return Err(peer_gone()) };
+        let Some(Some(link)) = self.links.get_mut(piece.peer().index()) else {
+            return Err(peer_gone());
+        };
         if let Some(error) = link.failure {
             return Err(error);
         }
         if !matches!(piece.op(), Op::Flush | Op::Notify(_)) {
-            let Some(Some(remote)) = self.remotes.get_mut(piece.remote().index()) else { return Err(peer_gone()) };
+            let Some(Some(remote)) = self.remotes.get_mut(piece.remote().index()) else {
+                return Err(peer_gone());
+            };
             let Some(reach) = remote.resolve(link)? else { return Ok(Fate::Later) };
             // SAFETY: it is the window that the piece names; the rest is the caller's duty.
             if let Some(value) = unsafe { reach.perform(piece) }? {
@@ -248,7 +252,8 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn expose(&mut self, window: &Exposure<'_>, token: &mut Section<'_>) -> Result<()> {
-        let sharing = window.buf.arena().sharing(window.start()).filter(|_| window.cpu_can_access());
+        let sharing =
+            window.buf.arena().sharing(window.start()).filter(|_| window.cpu_can_access());
         let (sharing, offset) = sharing.ok_or(error!(
             Unsupported,
             "other processes cannot map this buffer; take it from an arena over shared pages, \
@@ -256,9 +261,13 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
         ))?;
         token.write(&window.slot.0.to_le_bytes())?;
         // SAFETY: the window's buffer keeps its arena and source alive.
-        let (segment, is_new) = self.segments.enter(sharing.id, || unsafe { self.system.adopt(sharing) })?;
+        let (segment, is_new) =
+            self.segments.enter(sharing.id, || unsafe { self.system.adopt(sharing) })?;
         if is_new {
-            self.links.iter_mut().flatten().for_each(|link| link.segments_sent &= !segments::bit_of(segment));
+            self.links
+                .iter_mut()
+                .flatten()
+                .for_each(|link| link.segments_sent &= !segments::bit_of(segment));
         }
         let key = window.key as usize;
         *self.windows.grow_to(window.slot.index()) = Exposed { key, segment, ..Exposed::default() };
@@ -326,7 +335,8 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
                 Ok(Fate::Fetched(value)) => work.reports().fetched(piece.id(), value),
                 Ok(Fate::Later) => {
                     work.reports().put_back(piece.id());
-                    let is_blocked = self.links[piece.peer().index()].as_ref().is_some_and(|link| link.blocked);
+                    let is_blocked =
+                        self.links[piece.peer().index()].as_ref().is_some_and(|link| link.blocked);
                     if is_blocked || core::mem::replace(&mut has_looked, true) {
                         return;
                     }
@@ -376,10 +386,15 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn direct(&mut self, remote: RemoteSlot) -> Poll<Option<Direct>> {
-        let Some(remote) = self.remotes[remote.index()].as_mut().filter(|remote| remote.is_writable()) else {
+        let Some(remote) =
+            self.remotes[remote.index()].as_mut().filter(|remote| remote.is_writable())
+        else {
             return Poll::Ready(None);
         };
-        remote.reach.as_ref().map_or(Poll::Pending, |reach| Poll::Ready(Some(reach.direct.tireless(remote.listing))))
+        remote
+            .reach
+            .as_ref()
+            .map_or(Poll::Pending, |reach| Poll::Ready(Some(reach.direct.tireless(remote.listing))))
     }
 
     fn retire(&mut self, direct: Direct) {

@@ -36,7 +36,10 @@ pub(super) fn peer_gone() -> Error {
 impl<M: Mapping> Imported<M> {
     /// The way into the window, or `None` while its memory has not come.
     #[inline]
-    pub(super) fn resolve<S: System<Mapping = M>>(&mut self, link: &Link<S>) -> Result<Option<&mut Reach<M>>> {
+    pub(super) fn resolve<S: System<Mapping = M>>(
+        &mut self,
+        link: &Link<S>,
+    ) -> Result<Option<&mut Reach<M>>> {
         if self.reach.is_none() {
             self.reach = self.find(link)?;
         }
@@ -44,7 +47,9 @@ impl<M: Mapping> Imported<M> {
     }
 
     fn find<S: System<Mapping = M>>(&self, link: &Link<S>) -> Result<Option<Reach<M>>> {
-        let (Some(outbox), Some(listings)) = (&link.outbox, &link.listings) else { return Ok(None) };
+        let (Some(outbox), Some(listings)) = (&link.outbox, &link.listings) else {
+            return Ok(None);
+        };
         let Claim { key, bytes, rights, .. } = self.claim;
         let listing = link.listing(self.listing).ok_or(revoked())?;
         let place = listing.read(key as usize).ok_or(revoked())?;
@@ -69,7 +74,12 @@ impl<M: Mapping> Imported<M> {
         // SAFETY: the offset lies within the mapping, and the `Reach` keeps the gate and the door
         // mapped until the driver's `release`, after which no copy of the `Direct` is used.
         let direct = unsafe {
-            Direct::new(memory.cast().add(place.offset), key as usize, &listing.gate, &outbox.door.0)
+            Direct::new(
+                memory.cast().add(place.offset),
+                key as usize,
+                &listing.gate,
+                &outbox.door.0,
+            )
         };
         let _listings_and_segment = [listings.clone(), segment.clone()];
         Ok(Some(Reach { direct, outbox: outbox.clone(), _listings_and_segment }))
@@ -112,11 +122,18 @@ impl<M: Mapping> Reach<M> {
                     Op::Get => racy::copy(at, local, piece.bytes()),
                     Op::Signal(value) => racy::set_flag(at, value),
                     Op::FetchAdd(addend) => {
-                        return Ok(Some(AtomicU64::from_ptr(at.cast()).fetch_add(addend, Ordering::SeqCst)));
+                        return Ok(Some(
+                            AtomicU64::from_ptr(at.cast()).fetch_add(addend, Ordering::SeqCst),
+                        ));
                     }
                     Op::CompareSwap { expected, new } => {
                         let word = AtomicU64::from_ptr(at.cast());
-                        let old = word.compare_exchange(expected, new, Ordering::SeqCst, Ordering::SeqCst);
+                        let old = word.compare_exchange(
+                            expected,
+                            new,
+                            Ordering::SeqCst,
+                            Ordering::SeqCst,
+                        );
                         return Ok(Some(old.unwrap_or_else(|other| other)));
                     }
                     Op::Flush | Op::Notify(_) => {}

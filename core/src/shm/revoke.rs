@@ -17,7 +17,12 @@ pub(super) struct Exposed {
 impl<S: System> ShmDriver<S> {
     /// Whether the peer of link `index` is outside `window` (its slot and key), or all windows,
     /// and can never enter again. They were shut when the count of shuttings was `shut_at`.
-    pub(super) fn has_left(&mut self, index: usize, window: Option<(usize, usize)>, shut_at: u64) -> bool {
+    pub(super) fn has_left(
+        &mut self,
+        index: usize,
+        window: Option<(usize, usize)>,
+        shut_at: u64,
+    ) -> bool {
         let Some(link) = self.links[index].as_ref().filter(|link| !link.left) else { return true };
         let door = &link.inbox.door.0;
         if shut_at > self.barrier_at && door.needs_barrier(window.map(|(slot, _)| slot)) {

@@ -23,7 +23,11 @@ impl<O> Segments<O> {
     }
 
     /// Counts a window in the arena `id`. Returns its label, and whether the label is new.
-    pub(super) fn enter(&mut self, id: u64, adopt: impl FnOnce() -> Result<O>) -> Result<(u64, bool)> {
+    pub(super) fn enter(
+        &mut self,
+        id: u64,
+        adopt: impl FnOnce() -> Result<O>,
+    ) -> Result<(u64, bool)> {
         if let Some(segment) = self.0.iter_mut().find(|segment| segment.id == id) {
             segment.windows += 1;
             return Ok((segment.label, false));

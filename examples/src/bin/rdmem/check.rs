@@ -7,7 +7,6 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use indicatif::BinaryBytes;
 use rdmem_examples::Partner;
 use rdmem_linux::{Arena, Buf, Remote, Rights, Transports};
 
@@ -61,20 +60,20 @@ pub(crate) fn first() -> Result<()> {
         writeln!(
             out,
             "{:>10} {:>9} {:>9} {:>9} {:>9}",
-            "block", "put GB/s", "put M/s", "get GB/s", "get M/s"
+            "bytes each", "put GB/s", "put M/s", "get GB/s", "get M/s"
         )?;
         let mut number = 0;
         for block_bytes in BLOCK_BYTES {
             let times = rounds(&mut link, &arena, remote, block_bytes, &mut number)?;
-            write!(out, "{:>10}", format!("{:.0}", BinaryBytes(block_bytes as u64)))?;
+            write!(out, "{:>10}", block_bytes)?;
             for time in times {
                 let rate = (WINDOW_BYTES * (ROUNDS as usize - 1)) as f64 / time.as_secs_f64();
                 write!(out, " {:>9.2} {:>9.2}", rate / 1e9, rate / block_bytes as f64 / 1e6)?;
             }
             writeln!(out)?;
         }
-        let moved = BinaryBytes(u64::from(number) * WINDOW_BYTES as u64);
-        Ok(writeln!(out, "moved {moved:.0}, and every byte was right")?)
+        let moved = number as usize * (WINDOW_BYTES >> 20);
+        Ok(writeln!(out, "moved {moved} MiB, and every byte was right")?)
     })
 }
 

@@ -1,0 +1,68 @@
+//! What the tests share.
+
+mod pair;
+pub mod process;
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+pub use pair::{Pair, Transport};
+use rdmem_linux::{Buf, Done, Error, ErrorKind, Event, Pool, Queue, Window};
+
+/// Longer than anything should take, even on a loaded or emulated machine.
+pub const LIMIT: Duration = Duration::from_secs(60);
+
+/// Bytes that differ with the seed and do not repeat.
+pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// A block that holds `pattern(seed, ..)`.
+pub fn filled(pool: &Pool, seed: u64) -> Buf {
+    let mut buf = pool.alloc().unwrap();
+    fastrand::Rng::with_seed(seed).fill(buf.bytes_mut().unwrap());
+    buf
+}
+
+/// A copy of all of a window.
+pub fn contents(window: &Window) -> Vec<u8> {
+    let mut bytes = vec![0; window.len()];
+    window.read_at(0, &mut bytes).unwrap();
+    bytes
+}
+
+/// The blocks of a pool that are not free.
+pub fn blocks_out(pool: &Pool) -> usize {
+    let stats = pool.stats();
+    stats.blocks - stats.free_blocks
+}
+
+/// The next event, which must be a completion.
+#[track_caller]
+pub fn done(queue: &mut Queue) -> Done {
+    match queue.wait(LIMIT).unwrap() {
+        Event::Done(done) => done,
+        other => panic!("expected a completion, not {other:?}"),
+    }
+}
+
+/// Asserts that a call failed with this kind, and with a message that has all these parts.
+#[track_caller]
+pub fn assert_error<T: Debug>(
+    result: Result<T, impl Into<Error> + Debug>,
+    kind: ErrorKind,
+    parts: &[&str],
+) {
+    let error: Error = result.unwrap_err().into();
+    assert_eq!(error.kind(), kind, "{error}");
+    let text = error.to_string();
+    assert!(parts.iter().all(|part| text.contains(part)), "{parts:?} are not all in: {text}");
+    assert!(!text.contains('{'), "a mark was not filled in: {text}");
+}
+
+/// Zeroed memory that lives for ever, as a static array would.
+pub fn static_slice(bytes: usize) -> &'static mut [u8] {
+    vec![0; bytes].leak()
+}

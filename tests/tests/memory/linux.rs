@@ -1,0 +1,62 @@
+use rdmem_linux::{Arena, ErrorKind::*, METADATA, Pages};
+use rdmem_tests::assert_error;
+use rdmem_tests::process::{alone, open_descriptors};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+fn resident_kib() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with("VmRSS:")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}
+
+#[test]
+fn trimmed_pages_go_back_to_the_kernel_and_return_zeroed() {
+    alone(|| {
+        let descriptors = open_descriptors();
+        for pages in [Pages::private(), Pages::shared()] {
+            let pool =
+                Arena::builder(METADATA, pages).build().unwrap().pool(256 << 20).build().unwrap();
+            pool.alloc().unwrap().bytes_mut().unwrap().fill(1);
+            let before = resident_kib();
+            assert_eq!(pool.trim(), 256 << 20);
+            assert!(before - resident_kib() > 250 << 10);
+            assert!(
+                pool.alloc().unwrap().bytes().unwrap().iter().step_by(4096).all(|&byte| byte == 0)
+            );
+        }
+        assert_eq!(open_descriptors(), descriptors);
+    });
+}
+
+#[test]
+fn more_than_the_machine_has_is_an_error_and_not_the_oom_killer() {
+    for pages in [Pages::private(), Pages::shared()] {
+        let arena = Arena::builder(METADATA, pages)
+            .max_bytes(32 << 40)
+            .region_bytes(1 << 30)
+            .build()
+            .unwrap();
+        assert_error(
+            arena.pool(32 << 40).build().unwrap().alloc(),
+            OutOfMemory,
+            &["35184372088832", "to spare"],
+        );
+        assert_eq!(arena.stats().committed_bytes, 0);
+    }
+}
+
+#[test]
+fn limits_on_the_process_give_errors_that_name_them() {
+    alone(|| {
+        let limit = |resource, current| {
+            setrlimit(resource, Rlimit { current: Some(current), maximum: Some(current) }).unwrap()
+        };
+        let arena = |pages, bytes| Arena::builder(METADATA, pages).max_bytes(bytes).build();
+        limit(Resource::Fsize, 1 << 30);
+        assert_error(arena(Pages::shared(), 2 << 30), OutOfMemory, &["1073741824", "ulimit -f"]);
+        limit(Resource::As, 8 << 30);
+        assert_error(arena(Pages::private(), 16 << 30), OutOfMemory, &["17179869184", "ulimit -v"]);
+        limit(Resource::Nofile, 3);
+        assert_error(arena(Pages::shared(), 1 << 20), Exhausted, &["3 file", "ulimit -n"]);
+    });
+}

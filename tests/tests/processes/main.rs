@@ -1,0 +1,36 @@
+//! Shared memory between real processes, which stop, die, fork and misbehave.
+
+mod connecting;
+mod cost;
+mod death;
+mod fork;
+mod hostile;
+mod revoke;
+mod waiting;
+
+use rdmem_linux::{Peer, Pool, Queue, Remote, Rights, Transports, Window};
+use rdmem_tests::process::Other;
+
+const BLOCK: usize = 1 << 20;
+
+/// A process's queue, and its pool of 1 MiB blocks.
+fn set_up() -> (Queue, Pool) {
+    let net = Transports::open("shm").unwrap();
+    (net.queue().build().unwrap(), net.arena().build().unwrap().pool(BLOCK).build().unwrap())
+}
+
+/// Connects to the other process, which does the same, and swaps one window each way.
+fn meet(other: &mut Other, queue: &mut Queue, pool: &Pool) -> (Peer, Window, Remote) {
+    let peer = other.connect(queue);
+    let window = queue.expose(pool.alloc().unwrap(), Rights::all()).unwrap();
+    let remote = queue.import(peer, &other.swap(window.token())).unwrap();
+    other.swap(b"");
+    (peer, window, remote)
+}
+
+/// A role that offers a window, and never polls.
+fn passive_target(first: &mut Other) {
+    let (mut queue, pool) = set_up();
+    let _kept = meet(first, &mut queue, &pool);
+    first.idle();
+}

@@ -1,0 +1,33 @@
+//! The queue, within one process.
+
+mod conformance;
+mod faults;
+mod mixed;
+mod model;
+mod refusals;
+mod ring;
+
+/// Makes each function a test over every transport.
+#[macro_export]
+macro_rules! over_every_transport {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use rdmem_tests::Transport;
+
+            #[test]
+            fn shm() {
+                super::$test(Transport::Shm);
+            }
+
+            #[test]
+            fn mock() {
+                super::$test(Transport::Mock);
+            }
+
+            #[test]
+            fn unruly_mock() {
+                super::$test(Transport::Unruly);
+            }
+        }
+    )+};
+}
