@@ -24,7 +24,7 @@ use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
 const FENCED_VISITS: u32 = 1 << 16;
 
 /// Windows whose slots are equal modulo this share a count, which at worst costs a barrier.
-const BUCKETS: usize = if cfg!(loom) { 1 } else { 256 };
+const BUCKETS: usize = if cfg!(loom) { 2 } else { 256 };
 
 /// One visitor's way into all of one owner's windows. It lies in memory that both map.
 #[repr(C)]

@@ -24,7 +24,7 @@ pub(crate) trait Holdable {
 }
 
 pub(crate) enum Shape<'a> {
-    Whole(Extent),
+    Whole(&'a Buf),
     Pieces(&'a Batch),
 }
 
@@ -75,10 +75,10 @@ macro_rules! local {
 }
 
 local! {
-    Buf: |buf| Shape::Whole(buf.extent()), Held::Buf(buf);
-    SharedBuf: |shared| Shape::Whole(shared.extent()), Held::Shared(shared);
+    Buf: |buf| Shape::Whole(buf), Held::Buf(buf);
+    SharedBuf: |shared| Shape::Whole(shared), Held::Shared(shared);
     Batch: |batch| Shape::Pieces(batch), Held::Batch(batch);
-    &Window: |window| Shape::Whole(window.0.buf.extent()), Held::Window(window.0.clone());
+    &Window: |window| Shape::Whole(&window.0.buf), Held::Window(window.0.clone());
 }
 
 impl LocalMut for Buf {}

@@ -54,10 +54,9 @@ impl Pages {
         memfd::seal(&file, SealFlags::SEAL)?;
         let flags = MapFlags::SHARED | MapFlags::FIXED;
         // SAFETY: it replaces only our own reservation, which nothing uses yet.
-        mapped(
-            unsafe { mmap(start.as_ptr().cast(), bytes, ProtFlags::empty(), flags, &file, 0) },
-            bytes,
-        )?;
+        let result =
+            unsafe { mmap(start.as_ptr().cast(), bytes, ProtFlags::empty(), flags, &file, 0) };
+        mapped(result, bytes)?;
         let shared =
             Shared { file, id: u64::from_ne_bytes(random()?), maker: Maker::this_process() };
         slot.set(shared)
@@ -119,10 +118,12 @@ unsafe impl Source for Pages {
         // The natural alignment needs spare addresses for a moment, which a limit may deny.
         let start = reserve_addresses(layout, layout.align().max(natural))
             .or_else(|_| reserve_addresses(layout, layout.align()))?;
-        if let Some(slot) = &self.shared {
+        if let Some(slot) = &self.shared
+            && let Err(error) = Self::attach(slot, start, layout.size())
+        {
             // SAFETY: we have just reserved it, and nobody else has seen it.
-            Self::attach(slot, start, layout.size())
-                .inspect_err(|_| unsafe { self.release(start, layout) })?;
+            unsafe { self.release(start, layout) };
+            return Err(error);
         }
         Ok(start)
     }

@@ -120,6 +120,7 @@ impl Arena {
         self.0.max_run_bytes
     }
 
+    #[inline]
     pub(crate) fn cpu_can_access(&self) -> bool {
         self.0.cpu_can_access
     }

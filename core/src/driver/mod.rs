@@ -87,11 +87,15 @@ pub unsafe trait Driver: Send {
     /// The queue is awake again. Consume whatever made the wait handle ready.
     fn disarm(&mut self) {}
 
-    /// A view for the queue's own small puts, valid until `release`.
+    /// A view for the queue's shortcuts, valid until `release`.
     #[doc(hidden)]
     fn direct(&mut self, _remote: RemoteSlot) -> Poll<Option<Direct>> {
         Poll::Ready(None)
     }
+
+    /// Shuts what `direct` gave for any peer that has died. It must be cheap.
+    #[doc(hidden)]
+    fn look_for_deaths(&mut self) {}
 
     /// Takes back what `direct` gave.
     #[doc(hidden)]

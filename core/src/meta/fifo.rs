@@ -21,7 +21,7 @@ impl<T: Copy> Fifo<T> {
     }
 
     /// The caller has made sure that there is room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, item: T) {
         let capacity = self.items.capacity();
         debug_assert!(self.len < capacity);

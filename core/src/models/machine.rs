@@ -120,8 +120,8 @@ unsafe impl System for Process {
         None
     }
 
-    fn now(&self, _: bool) -> Duration {
-        Duration::ZERO
+    fn now_ns(&self, _: bool) -> u64 {
+        0
     }
 
     fn has_barrier(&self) -> bool {

@@ -8,9 +8,12 @@ use std::collections::BTreeMap;
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU32;
 
+/// What stands for a word when it is copied, and when it is used as a flag.
+type Shadow = (UnsafeCell<()>, AtomicU32);
+
 std::thread_local! {
     /// By the address of each tracked 4-byte word. loom runs all its threads on one real one.
-    static WORDS: RefCell<BTreeMap<usize, Box<(UnsafeCell<()>, AtomicU32)>>> = RefCell::default();
+    static WORDS: RefCell<BTreeMap<usize, Box<Shadow>>> = RefCell::default();
 }
 
 pub(super) fn reset() {

@@ -59,6 +59,12 @@ impl Descriptor {
         Self { state: State::Queued, ..Self::default() }
     }
 
+    /// For a request that went through all its states within `submit`.
+    #[inline]
+    pub(super) fn done(bytes: u64) -> Self {
+        Self { state: State::Done, bytes, ..Self::default() }
+    }
+
     #[inline]
     pub(super) fn state(&self) -> State {
         self.state

@@ -134,7 +134,7 @@ impl Engine {
         Ticket { index: id.index() as u32, stamp: self.jobs[id].stamp }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_event(&mut self) -> Option<Event> {
         Some(match self.notes.pop()? {
             Note::Done(id) => {

@@ -9,6 +9,7 @@ mod peers;
 mod records;
 mod remotes;
 mod request;
+mod shortcut;
 mod small;
 mod wait;
 mod windows;
@@ -70,7 +71,7 @@ struct Transport {
 
 impl Queue {
     /// Moves work along and returns the next event, if there is one. It never waits for a peer.
-    #[inline]
+    #[inline(always)]
     pub fn poll(&mut self) -> Option<Event> {
         self.polls_without_progress += 1;
         if self.engine.notes.len() == 0 || self.polls_without_progress == POLLS_PER_PROGRESS {
@@ -80,6 +81,7 @@ impl Queue {
     }
 
     /// The requests that are unfinished or whose [`Done`] has not been collected.
+    #[inline]
     pub fn pending(&self) -> usize {
         self.engine.jobs.used()
     }

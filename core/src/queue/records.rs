@@ -127,7 +127,7 @@ pub(crate) struct Import {
     /// 0 once it has been released.
     pub(super) stamp: u64,
     pub(super) bytes: u64,
-    /// Present only for a writable window that is mapped here, of at least `bytes`.
+    /// Present only for a window that is mapped here, of at least `bytes`.
     pub(super) direct: Option<Direct>,
     /// Whether the driver has given its final answer about `direct`.
     pub(super) direct_settled: bool,

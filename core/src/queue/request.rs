@@ -1,4 +1,5 @@
 //! Builds requests, checks them and lets them into the queue.
+#![allow(unsafe_code)]
 
 use core::mem::ManuallyDrop;
 use core::ops::{Bound, RangeBounds};
@@ -208,6 +209,19 @@ impl<L: Local> Request<'_, L> {
     /// Starts the request, or hands the local side back.
     #[inline]
     pub fn submit(self) -> Result<Ticket, Refused<L>> {
+        if let (Shape::Whole(buf), Aim::Window(target), None) = (self.local.shape(), self.aim, self.notify)
+            && buf.arena().cpu_can_access()
+            && let Ok(part) = checked_part(buf.extent(), self.range, target.offset)
+            // SAFETY: `part` lies in `buf`, which we hold and the CPU can access. A get has a
+            // `Buf` of its own, or a window, which lends no slice.
+            && let Some(id) = unsafe { self.queue.copy_at_once(self.op, part, target) }
+        {
+            return Ok(self.queue.complete_at_once(id, self.local.hold(), self.tag, part.bytes));
+        }
+        self.submit_in_pieces()
+    }
+
+    fn submit_in_pieces(self) -> Result<Ticket, Refused<L>> {
         match self.check().and_then(|checked| Ok((checked, self.queue.reserve()?))) {
             Ok((checked, id)) => {
                 Ok(self.queue.accept(id, checked, self.local.hold(), self.tag, self.deadline))
@@ -220,9 +234,8 @@ impl<L: Local> Request<'_, L> {
     fn check(&self) -> Result<Checked> {
         let base = self.offset();
         let (data, reach) = match self.local.shape() {
-            Shape::Whole(extent) => {
-                checked_part(extent, self.range, base).map(|part| (part, part.bytes as u64))?
-            }
+            Shape::Whole(buf) => checked_part(buf.extent(), self.range, base)
+                .map(|part| (part, part.bytes as u64))?,
             Shape::Pieces(batch) => {
                 ensure!(
                     self.range == WHOLE,

@@ -3,14 +3,12 @@
 
 use core::cell::UnsafeCell;
 use core::ptr::NonNull;
-use core::task::Poll;
 
-use super::records::{Audience, Import, Plan};
+use super::records::{Audience, Plan};
 use super::request::Checked;
-use super::{Lane, Queue, Target};
-use crate::driver::{Op, Part, RemoteSlot};
+use super::{Queue, Target};
+use crate::driver::{Op, Part};
 use crate::local::{Held, Holdable};
-use crate::meta::Id;
 use crate::{Result, Rights, Window, ensure, racy};
 
 /// A copy of a small put's bytes, for a driver to read. Only its own request uses it.
@@ -19,20 +17,6 @@ pub(super) struct SmallPut(UnsafeCell<[u8; Queue::MAX_SMALL_PUT_BYTES]>);
 impl Default for SmallPut {
     fn default() -> Self {
         Self(UnsafeCell::new([0; _]))
-    }
-}
-
-impl Import {
-    /// Lets `write` fill `bytes` at `offset`, if the window is mapped here, open and long enough.
-    #[inline(always)]
-    fn write_directly(&mut self, offset: u64, bytes: usize, write: impl FnOnce(*mut u8)) -> bool {
-        let fits = offset.checked_add(bytes as u64).is_some_and(|end| end <= self.bytes);
-        match &mut self.direct {
-            Some(direct) if fits => {
-                direct.visit(|start| write(start.wrapping_add(offset as usize))).is_some()
-            }
-            _ => false,
-        }
     }
 }
 
@@ -47,13 +31,14 @@ impl Queue {
     /// a few inlined instructions; otherwise it takes a place in the queue until it has finished.
     #[inline(always)]
     pub fn put_small(&mut self, bytes: &[u8], to: Target) -> Result<()> {
+        // SAFETY: `visit` passes a mapped range of this length, in an open window.
+        let write = |at| unsafe { racy::write_small(bytes, at) };
         // With work waiting anywhere, the slow path makes sure that this does not overtake it.
         if bytes.len() <= Self::MAX_SMALL_PUT_BYTES
             && self.engine.busy.first.is_none()
             && let Some(import) = self.engine.imports.get_mut(to.index as usize)
             && import.stamp == to.stamp
-            // SAFETY: `write_directly` passes a mapped range of this length, in an open window.
-            && import.write_directly(to.offset, bytes.len(), |at| unsafe { racy::write_small(bytes, at) })
+            && import.visit(to.offset, bytes.len(), Rights::WRITE, write)
         {
             return Ok(());
         }
@@ -78,11 +63,11 @@ impl Queue {
         );
         let to = Target { index, stamp, offset };
         let (import, lane) = self.engine.admit(to, bytes.len() as u64, Rights::WRITE)?;
-        // SAFETY: `write_directly` passes a mapped range of this length, in an open window.
+        // SAFETY: `visit` passes a mapped range of this length, in an open window.
         let write = |at| unsafe { racy::write_small(bytes, at) };
         if self
             .next_in_line(import, lane)
-            .is_some_and(|it| it.write_directly(offset, bytes.len(), write))
+            .is_some_and(|it| it.visit(offset, bytes.len(), Rights::WRITE, write))
         {
             return Ok(());
         }
@@ -97,19 +82,6 @@ impl Queue {
             Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Flush };
         self.accept(id, checked, Held::Nothing, 0, None);
         Ok(())
-    }
-
-    /// The import, with its mapping if it has one, unless earlier work for its peer is waiting.
-    #[inline]
-    fn next_in_line(&mut self, id: Id<Import>, lane: Id<Lane>) -> Option<&mut Import> {
-        let (lane, import) = (&self.engine.lanes[lane], &mut self.engine.imports[id]);
-        if !import.direct_settled
-            && let Poll::Ready(direct) =
-                self.transports[lane.driver?].driver.direct(RemoteSlot(id.index() as u32))
-        {
-            (import.direct, import.direct_settled) = (direct, true);
-        }
-        (!lane.has_work()).then_some(import)
     }
 
     /// Whether only collecting events can make room in the queue.
@@ -144,7 +116,7 @@ impl Queue {
         if self.pending() == self.engine.jobs.capacity() {
             return Err(self.full());
         }
-        // SAFETY: `write_directly` passes a mapped range as long as both parts, in an open window.
+        // SAFETY: `visit` passes a mapped range as long as both parts, in an open window.
         let write = |at: *mut u8| unsafe {
             racy::write_small(head, at);
             racy::copy(body.as_ptr(), at.add(head.len()), body.len());
@@ -155,7 +127,7 @@ impl Queue {
         if bytes > 0
             && !self
                 .next_in_line(import, lane)
-                .is_some_and(|it| it.write_directly(to.offset, bytes, write))
+                .is_some_and(|it| it.visit(to.offset, bytes, Rights::WRITE, write))
         {
             staging.write_at(staged_at, head)?;
             staging.write_at(staged_at + head.len(), body)?;

@@ -17,7 +17,16 @@ impl Queue {
     /// Returns the next event, and sleeps for up to `limit` until there is one.
     ///
     /// After the limit the error is `TimedOut`, and requests go on.
+    #[inline]
     pub fn wait(&mut self, limit: Duration) -> Result<Event> {
+        match self.poll() {
+            Some(event) => Ok(event),
+            None => self.wait_for_event(limit),
+        }
+    }
+
+    #[inline(never)]
+    fn wait_for_event(&mut self, limit: Duration) -> Result<Event> {
         self.wait_for(limit, |queue| Ok(queue.poll()))
     }
 

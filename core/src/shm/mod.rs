@@ -54,8 +54,8 @@ pub struct ShmDriver<S: System> {
     shuttings: u64,
     barrier_at: u64,
     barrier_wanted: bool,
-    /// When we last read the news, by the coarse and by the fine clock.
-    news_at: [Duration; 2],
+    /// When to read the news next: for a flush by the fine clock, and otherwise by the coarse one.
+    news_due_ns: [u64; 2],
     /// While this is set, we leave the news alone, lest we swallow the wake-up that ends a sleep.
     armed: bool,
     /// The link that `poll` starts with, so that no peer's notifications starve another's.
@@ -84,7 +84,7 @@ impl<S: System> ShmDriver<S> {
             shuttings: 0,
             barrier_at: 0,
             barrier_wanted: false,
-            news_at: [Duration::ZERO; 2],
+            news_due_ns: [0; 2],
             armed: false,
             first_link: 0,
         })
@@ -111,10 +111,9 @@ impl<S: System> ShmDriver<S> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_news_if_due(&mut self, coarse: bool) {
-        let every = if coarse { NEWS_EVERY } else { FLUSH_NEWS_EVERY };
-        if self.system.now(coarse) >= self.news_at[usize::from(coarse)] + every {
+        if self.system.now_ns(coarse) >= self.news_due_ns[usize::from(coarse)] {
             self.read_news();
         }
     }
@@ -144,7 +143,8 @@ impl<S: System> ShmDriver<S> {
         if core::mem::take(&mut self.unannounced) {
             self.announce(0..self.links.len());
         }
-        self.news_at = [false, true].map(|coarse| self.system.now(coarse));
+        let due = |coarse, every: Duration| self.system.now_ns(coarse) + every.as_nanos() as u64;
+        self.news_due_ns = [due(false, FLUSH_NEWS_EVERY), due(true, NEWS_EVERY)];
     }
 
     /// # Safety
@@ -386,15 +386,16 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn direct(&mut self, remote: RemoteSlot) -> Poll<Option<Direct>> {
-        let Some(remote) =
-            self.remotes[remote.index()].as_mut().filter(|remote| remote.is_writable())
-        else {
-            return Poll::Ready(None);
-        };
-        remote
-            .reach
+        let tireless =
+            |remote: &Imported<_>| Some(remote.reach.as_ref()?.direct.tireless(remote.listing));
+        self.remotes[remote.index()]
             .as_ref()
-            .map_or(Poll::Pending, |reach| Poll::Ready(Some(reach.direct.tireless(remote.listing))))
+            .and_then(tireless)
+            .map_or(Poll::Pending, |it| Poll::Ready(Some(it)))
+    }
+
+    fn look_for_deaths(&mut self) {
+        self.read_news_if_due(true);
     }
 
     fn retire(&mut self, direct: Direct) {

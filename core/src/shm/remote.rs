@@ -10,7 +10,7 @@ use super::{Mapping, System};
 use crate::direct::Direct;
 use crate::driver::{Claim, Op, Piece};
 use crate::meta::Shared;
-use crate::{Error, Result, Rights, ensure, error, racy};
+use crate::{Error, Result, ensure, error, racy};
 
 pub(super) struct Imported<M> {
     pub(super) claim: Claim,
@@ -83,10 +83,6 @@ impl<M: Mapping> Imported<M> {
         };
         let _listings_and_segment = [listings.clone(), segment.clone()];
         Ok(Some(Reach { direct, outbox: outbox.clone(), _listings_and_segment }))
-    }
-
-    pub(super) fn is_writable(&self) -> bool {
-        self.claim.rights.contains(Rights::WRITE)
     }
 }
 

@@ -1,7 +1,6 @@
 //! What the shared-memory driver needs from an operating system.
 
 use core::ptr::NonNull;
-use core::time::Duration;
 
 use crate::driver::{PeerSlot, Section, WaitHandle};
 use crate::{Error, Result, Sharing};
@@ -56,7 +55,7 @@ pub unsafe trait System: Send + 'static {
     fn wait_handle(&self) -> Option<WaitHandle>;
 
     /// The time, without a system call. A coarse reading is cheaper and may lag by a few ms.
-    fn now(&self, coarse: bool) -> Duration;
+    fn now_ns(&self, coarse: bool) -> u64;
 
     /// Whether `barrier` can be expected to work.
     fn has_barrier(&self) -> bool;

@@ -8,7 +8,6 @@ mod socket;
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use rdmem_core::driver::{PeerSlot, Section, WaitHandle};
 use rdmem_core::shm::{News, System};
@@ -142,10 +141,10 @@ unsafe impl System for Sockets {
     }
 
     #[inline]
-    fn now(&self, coarse: bool) -> Duration {
+    fn now_ns(&self, coarse: bool) -> u64 {
         let time =
             clock_gettime(if coarse { ClockId::MonotonicCoarse } else { ClockId::Monotonic });
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
     }
 
     fn has_barrier(&self) -> bool {

@@ -85,7 +85,7 @@ fn whichever_allocation_of_bookkeeping_or_memory_fails_nothing_leaks() {
                     .device(&handle(&device))
                     .build()?;
                 let mut magazine = arena.pool(REGION).first_blocks(3).build()?.magazine(4)?;
-                Ok::<_, rdmem_linux::Error>(drop(magazine.alloc()?.share()?))
+                magazine.alloc()?.share().map(drop).map_err(rdmem_linux::Error::from)
             })();
             assert_eq!(
                 (metadata.reservations(), source.reservations(), device.registrations()),

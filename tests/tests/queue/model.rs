@@ -223,13 +223,13 @@ fn run(seed: u64) -> HashMap<Option<ErrorKind>, usize> {
     for tag in 1..600 {
         match run.rng.u16(..1000) {
             0 if may_fail => target_control.set(|faults| faults.dead = true),
-            ..350 => run.submit(tag),
-            ..400 => {
+            1..350 => run.submit(tag),
+            350..400 => {
                 let oldest = run.open.iter_mut().min_by_key(|(other, _)| (**other ^ tag) % 1021);
                 oldest.into_iter().for_each(|(_, it)| it.cancelled |= run.sender.cancel(it.ticket));
             }
-            ..440 => control.set(|faults| faults.withhold = run.rng.u8(..3) == 0),
-            ..500 => run
+            400..440 => control.set(|faults| faults.withhold = run.rng.u8(..3) == 0),
+            440..500 => run
                 .sender
                 .wait(Duration::from_millis(1))
                 .into_iter()

@@ -34,6 +34,9 @@ enum Section {
     Shm,
 }
 
+/// Runs each workload of a section once.
+type Round = fn(Cpus) -> Result<Vec<Sample>>;
+
 /// One measurement.
 struct Sample {
     workload: &'static str,
@@ -46,7 +49,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let cpus = Cpus::choose(options.cpus)?;
     let all = options.sections.is_empty();
     for section in if all { Section::value_variants() } else { &options.sections } {
-        let (name, round): (_, fn(Cpus) -> Result<Vec<Sample>>) = match section {
+        let (name, round): (_, Round) = match section {
             Section::Pool => ("pool", pool::round),
             Section::Shm => ("shm", shm::round),
         };
