@@ -48,6 +48,9 @@ impl Endpoint {
             System,
             "cannot listen on a Unix socket: {os}; allow that, and check the socket folder if you set one"
         ))?;
+        if settings.other_users {
+            name.open_to_all()?;
+        }
         address.write(&secret)?;
         address.write(&name.bytes)?;
         let listener = Some((listener, name));

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use rdmem_core::{Result, ensure, error};
+use rustix::fs::{Mode, chmod};
 use rustix::net::SocketAddrUnix;
 
 use crate::os::{Maker, OrError, random};
@@ -36,6 +37,18 @@ impl Name {
         };
         Ok(Self { bytes, maker: Maker::this_process() })
     }
+
+    fn path(&self) -> Option<&OsStr> {
+        self.bytes.starts_with(b"/").then(|| OsStr::from_bytes(&self.bytes))
+    }
+
+    /// Lets other users connect to a bound socket. An abstract one has no permissions.
+    pub(super) fn open_to_all(&self) -> Result<()> {
+        self.path().map_or(Ok(()), |path| chmod(path, Mode::from_raw_mode(0o666))).or_error(error!(
+            System,
+            "cannot open a socket to other users: {os}; choose another socket folder"
+        ))
+    }
 }
 
 pub(super) fn socket_address(name: &[u8]) -> Result<SocketAddrUnix> {
@@ -48,8 +61,8 @@ pub(super) fn socket_address(name: &[u8]) -> Result<SocketAddrUnix> {
 
 impl Drop for Name {
     fn drop(&mut self) {
-        if self.bytes.starts_with(b"/") && !self.maker.is_another_process() {
-            std::fs::remove_file(OsStr::from_bytes(&self.bytes)).ok();
+        if let Some(path) = self.path().filter(|_| !self.maker.is_another_process()) {
+            std::fs::remove_file(path).ok();
         }
     }
 }
