@@ -12,7 +12,6 @@
 //!
 //! A peer can write anything here. Every value is only compared, so none can lead us astray.
 #![allow(unsafe_code)]
-#![cfg_attr(not(target_pointer_width = "64"), allow(dead_code))]
 
 use core::hint::cold_path;
 use core::ptr::NonNull;

@@ -28,6 +28,8 @@
 //! | Messages | [`Ring`] | |
 #![no_std]
 #![deny(unsafe_code)]
+// What only the shared-memory driver uses is idle on the targets that lack that driver.
+#![cfg_attr(not(all(target_pointer_width = "64", target_has_atomic = "64")), allow(dead_code))]
 
 #[cfg(any(test, feature = "mock"))]
 extern crate alloc;
@@ -62,6 +64,7 @@ mod meta;
 pub mod mock;
 #[cfg(all(test, loom))]
 mod models;
+mod placement;
 mod pool;
 mod queue;
 mod racy;
@@ -83,6 +86,7 @@ pub use buf::{Buf, SharedBuf};
 pub use device::{Device, DeviceHandle, LocalKey, Registration, RemoteKey, Span};
 pub use error::{Error, ErrorKind, Refused, Result, count_marks};
 pub use local::{Local, LocalMut};
+pub use placement::*;
 pub use pool::{Magazine, Pool, PoolBuilder, PoolStats};
 pub use queue::{Done, Event, Peer, Queue, QueueBuilder, Remote, Request, Target, Ticket};
 pub use ring::Ring;

@@ -4,7 +4,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use crate::Result;
+use crate::{Result, ensure};
 
 /// The source of rdmem's own bookkeeping, which stays out of reach of peers and devices.
 pub type Metadata = &'static dyn Source;
@@ -20,6 +20,8 @@ pub type Metadata = &'static dyn Source;
 ///   valid, even if the source is moved, until it is released or the source is dropped.
 /// - If `cpu_can_access` is true, a successful `commit` leaves the range filled with zeros, and
 ///   it can be read and written until it is decommitted or released.
+/// - `zero` and `copy` do just what they say when they succeed, and leave `from` and every byte
+///   outside their ranges alone.
 /// - `page_bytes`, `cpu_can_access` and, once reserved, `sharing` never change their answers.
 pub unsafe trait Source: Send + Sync {
     /// The unit of `commit` and `decommit`: a power of two.
@@ -54,6 +56,40 @@ pub unsafe trait Source: Send + Sync {
         true
     }
 
+    /// Fills a range with zeros. The default uses the CPU, and refuses if that has no access.
+    ///
+    /// # Safety
+    ///
+    /// The range is committed, and nothing else uses it.
+    unsafe fn zero(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
+        ensure!(
+            self.cpu_can_access(),
+            Unsupported,
+            "cannot zero {} bytes that the CPU cannot address; give their source a `zero`",
+            bytes
+        );
+        // SAFETY: the range is accessible, and ours alone.
+        unsafe { start.write_bytes(0, bytes) };
+        Ok(())
+    }
+
+    /// Copies a range. The default uses the CPU, and refuses if that has no access.
+    ///
+    /// # Safety
+    ///
+    /// Both ranges are committed, they do not overlap, and nothing else uses them.
+    unsafe fn copy(&self, from: NonNull<u8>, to: NonNull<u8>, bytes: usize) -> Result<()> {
+        ensure!(
+            self.cpu_can_access(),
+            Unsupported,
+            "cannot move {} bytes that the CPU cannot address; give their source a `copy`",
+            bytes
+        );
+        // SAFETY: the ranges are accessible, disjoint and ours alone.
+        unsafe { to.copy_from_nonoverlapping(from, bytes) };
+        Ok(())
+    }
+
     /// How other processes can map the reservation, if they can.
     #[doc(hidden)]
     fn sharing(&self) -> Option<Sharing> {
@@ -63,6 +99,12 @@ pub unsafe trait Source: Send + Sync {
     /// Passes a little time while another thread is in a slow call, such as growing a pool.
     fn pause(&self) {
         core::hint::spin_loop();
+    }
+
+    /// Makes every thread of this process execute a full fence, or returns false.
+    #[doc(hidden)]
+    fn fence_all_threads(&self) -> bool {
+        false
     }
 }
 
@@ -105,11 +147,25 @@ unsafe impl<S: Source + ?Sized> Source for &S {
         S::cpu_can_access(self)
     }
 
+    unsafe fn zero(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
+        // SAFETY: our caller has the same duties.
+        unsafe { S::zero(self, start, bytes) }
+    }
+
+    unsafe fn copy(&self, from: NonNull<u8>, to: NonNull<u8>, bytes: usize) -> Result<()> {
+        // SAFETY: our caller has the same duties.
+        unsafe { S::copy(self, from, to, bytes) }
+    }
+
     fn sharing(&self) -> Option<Sharing> {
         S::sharing(self)
     }
 
     fn pause(&self) {
         S::pause(self);
+    }
+
+    fn fence_all_threads(&self) -> bool {
+        S::fence_all_threads(self)
     }
 }

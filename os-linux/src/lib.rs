@@ -41,11 +41,13 @@ mod memfd;
 mod metadata;
 mod os;
 mod pages;
+mod placing;
 mod sockets;
 mod transports;
 
 pub use epoll::{Epoll, QueueExt};
 pub use metadata::METADATA;
 pub use pages::Pages;
+pub use placing::*;
 pub use rdmem_core::*;
 pub use transports::Transports;

@@ -23,7 +23,7 @@ use crate::{
     Budget, DeviceHandle, Metadata, Registration, Result, Rights, Sharing, Source, Span, error,
 };
 
-const MAX_DEVICES: usize = 8;
+pub(crate) const MAX_DEVICES: usize = 8;
 
 /// A range of addresses from which pools take committed, registered memory.
 ///
@@ -112,6 +112,10 @@ impl Arena {
         &self.0.budget
     }
 
+    pub(crate) fn source(&self) -> &dyn Source {
+        &**self.0.source
+    }
+
     pub(crate) fn region_bytes(&self) -> usize {
         1 << self.0.region_shift
     }
@@ -135,7 +139,7 @@ impl Arena {
     }
 
     #[inline]
-    fn offset_of(&self, address: NonNull<u8>) -> usize {
+    pub(crate) fn offset_of(&self, address: NonNull<u8>) -> usize {
         address.addr().get().wrapping_sub(self.0.base.addr().get())
     }
 
@@ -150,6 +154,18 @@ impl Arena {
         let region = self.0.regions.get(self.offset_of(address) >> self.0.region_shift)?;
         (region.holder.load(Ordering::Relaxed) == holder)
             .then(|| region.tag.load(Ordering::Relaxed))
+    }
+
+    /// Whether the two bytes lie in one run, and so in one registration.
+    #[inline]
+    pub(crate) fn is_one_run(&self, first: NonNull<u8>, last: NonNull<u8>) -> bool {
+        let region = self.0.regions.get(self.offset_of(first) >> self.0.region_shift);
+        let holder = region.map_or(0, |region| region.holder.load(Ordering::Relaxed));
+        holder != 0 && self.tag_of(first, holder) == self.tag_of(last, holder)
+    }
+
+    pub(crate) fn has_device(&self, device: &DeviceHandle) -> bool {
+        self.0.devices.iter().any(|known| known.0.is(&device.0))
     }
 
     /// # Safety
