@@ -16,7 +16,8 @@ use core::time::Duration;
 
 use crate::wire::Parsed;
 use crate::{
-    Buf, ErrorKind, Peer, Queue, Refused, Remote, Result, Rights, Token, Window, ensure, error,
+    Buf, ErrorKind, Peer, Queue, Refused, Remote, Result, Rights, Target, Token, Window, ensure,
+    error,
 };
 
 /// The section of a token that gives a ring's shape.
@@ -25,6 +26,9 @@ pub(crate) const RING_SECTION: u16 = 0;
 const LENGTH_AT: usize = 4;
 const HEADER_BYTES: usize = 8;
 const MAX_SLOTS: usize = 1 << 30;
+
+/// A reader that drops its ring tells nobody, so a blocked sender knocks this often.
+const KNOCK_EVERY: Duration = if cfg!(loom) { Duration::MAX } else { Duration::from_secs(1) };
 
 /// One end of a two-way channel of short messages, which arrive once and in order.
 ///
@@ -61,12 +65,13 @@ impl Cursor {
 impl Queue {
     /// Makes one end of a ring in `buf`, with as many slots as fit; see [`Ring::buf_bytes`].
     ///
-    /// `slot_bytes` is a power of two from 16 to 1 GiB, and `buf` must be aligned to it.
-    pub fn ring(&mut self, buf: Buf, slot_bytes: usize) -> Result<Ring, Refused<Buf>> {
+    /// `slot_bytes` is a power of two from 16 to 1 GiB, and `buf` must be aligned to it. A refusal
+    /// is as for [`expose`](Self::expose).
+    pub fn ring(&mut self, buf: Buf, slot_bytes: usize) -> Result<Ring, Refused<Option<Buf>>> {
         let mut buf = buf;
         let slots = match clear_slots(&mut buf, slot_bytes) {
             Ok(slots) => slots,
-            Err(error) => return Err(Refused { error, value: buf }),
+            Err(error) => return Err(Refused { error, value: Some(buf) }),
         };
         let window = self.expose_as(buf, Rights::WRITE, Some(&shape(slots, slot_bytes)))?;
         let (sent, received) = Default::default();
@@ -178,10 +183,32 @@ impl Ring {
 
     /// Sends a message, and sleeps for up to `limit` until the reader has made room.
     ///
-    /// A slow or stopped reader gives `TimedOut` and a dead one `PeerLost`; nothing is sent then.
-    /// The queue keeps its other events.
+    /// A slow or stopped reader gives `TimedOut`, a dead one `PeerLost`, and one that has ended
+    /// its ring `Revoked`; nothing is sent then. The queue keeps its other events, and the error
+    /// is `Full` if uncollected completions take all its places.
     pub fn send(&mut self, queue: &mut Queue, message: &[u8], limit: Duration) -> Result<()> {
-        queue.wait_for_room(limit, |queue| Ok(self.offer(queue, message)?.then_some(())))
+        let mut left = limit;
+        loop {
+            let spell = left.min(KNOCK_EVERY);
+            match queue.wait_for_room(spell, |queue| Ok(self.offer(queue, message)?.then_some(())))
+            {
+                Err(error) if error.kind() == ErrorKind::TimedOut => left -= spell,
+                other => return other,
+            }
+            let credit_word = self.other_end?.at(0);
+            if queue.is_idle(credit_word) {
+                // Repeating the credit changes nothing. A full queue only puts the knock off.
+                self.give_credit(queue, credit_word, self.credit_given).ok();
+            }
+            queue.check_ring_can_send(credit_word)?;
+            ensure!(
+                !left.is_zero(),
+                TimedOut,
+                "the ring's reader made no room within {} ms, and is not known to be dead; \
+                 wait again or for longer",
+                limit.as_millis().min(u64::MAX.into())
+            );
+        }
     }
 
     /// Copies the next message into `into` and returns its length, or `None` if there is none.
@@ -194,7 +221,7 @@ impl Ring {
         if !self.has_message()? {
             queue.progress();
             if !self.has_message()? {
-                return queue.transport(self.other_end?.peer()).map(|_| None);
+                return queue.check_ring_can_send(self.other_end?.at(0)).map(|()| None);
             }
         }
         let (at, next) = (self.offset_of(self.received), self.received.next(self.slots));
@@ -223,12 +250,7 @@ impl Ring {
             && let Ok(other_end) = self.other_end
             && queue.check_ring_can_send(other_end.at(0)).is_ok()
         {
-            queue.put_and_signal(
-                [&[], &[]],
-                (&self.window, 0),
-                other_end.at(0),
-                (0, next.count),
-            )?;
+            self.give_credit(queue, other_end.at(0), next.count)?;
             self.credit_given = next.count;
         }
         self.received = next;
@@ -236,6 +258,7 @@ impl Ring {
     }
 
     /// As [`try_recv`](Self::try_recv), but sleeps for up to `limit`, then fails with `TimedOut`.
+    /// It gives `Full` only if uncollected completions take all the queue's places.
     pub fn recv(&mut self, queue: &mut Queue, into: &mut [u8], limit: Duration) -> Result<usize> {
         queue.wait_for_room(limit, |queue| self.try_recv(queue, into))
     }
@@ -243,6 +266,10 @@ impl Ring {
     /// Ends the ring. Revoke the window to get the buffer back, or drop it.
     pub fn into_window(self) -> Window {
         self.window
+    }
+
+    fn give_credit(&self, queue: &mut Queue, credit_word: Target, count: u32) -> Result<()> {
+        queue.put_and_signal([&[], &[]], (&self.window, 0), credit_word, (0, count))
     }
 
     /// Where the cursor's slot lies in the receiver's window.

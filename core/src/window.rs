@@ -8,7 +8,7 @@ use core::ops::Range;
 
 use crate::buf::check_cpu_access;
 use crate::meta::Shared;
-use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{Buf, Result, Token, error, racy};
 
 bitflags::bitflags! {
@@ -29,19 +29,50 @@ bitflags::bitflags! {
 /// It never lends a slice, since a peer may write at any time. [`Queue::revoke`](crate::Queue::revoke)
 /// gives the buffer back. If the window is dropped instead, the queue revokes it when it is next
 /// polled, and frees the buffer once no peer can touch it.
-pub struct Window(pub(crate) Shared<Frame>);
+pub struct Window(pub(crate) Shared<Frame>, pub(crate) Token);
 
 pub(crate) struct Frame {
     pub(crate) buf: Buf,
     pub(crate) key: u64,
     pub(crate) rights: Rights,
-    pub(crate) token: Token,
     /// The window's place in its queue.
     pub(crate) slot: usize,
-    /// Whether the `Window` is gone, or going. The Release on `any_dropped` publishes it.
-    pub(crate) dropped: AtomicBool,
-    /// Shared by all the windows of a queue, and by the queue.
-    pub(crate) any_dropped: Shared<AtomicBool>,
+    pub(crate) dropped: Shared<Dropped>,
+    /// What headed `dropped` when the window joined it, or `REVOKED`. The Release there
+    /// publishes it.
+    link: AtomicUsize,
+}
+
+const REVOKED: usize = usize::MAX;
+
+/// The slot, plus one, of the window that was dropped last and is not yet known to its queue.
+#[derive(Default)]
+pub(crate) struct Dropped(AtomicUsize);
+
+impl Dropped {
+    /// Empties the list, and gives its first slot.
+    #[inline]
+    pub(crate) fn take_all(&self) -> Option<usize> {
+        // Acquire pairs with the Release in `Window::drop`.
+        (self.0.load(Ordering::Relaxed) != 0).then(|| self.0.swap(0, Ordering::Acquire) - 1)
+    }
+}
+
+impl Frame {
+    pub(crate) fn new(
+        buf: Buf,
+        key: u64,
+        rights: Rights,
+        slot: usize,
+        dropped: Shared<Dropped>,
+    ) -> Self {
+        Self { buf, key, rights, slot, dropped, link: AtomicUsize::new(0) }
+    }
+
+    /// The next slot in the list that `Dropped::take_all` gave.
+    pub(crate) fn dropped_before(&self) -> Option<usize> {
+        self.link.load(Ordering::Relaxed).checked_sub(1)
+    }
 }
 
 /// Checks that `bytes` at `offset` lie within `len`.
@@ -62,7 +93,7 @@ pub(crate) fn check_range(offset: u64, bytes: u64, len: u64) -> Result<Range<u64
 impl Window {
     /// The bytes to carry to a peer, for its [`Queue::import`](crate::Queue::import).
     pub fn token(&self) -> &Token {
-        &self.0.token
+        &self.1
     }
 
     /// The number that names this window. Its queue never uses it for another.
@@ -116,6 +147,12 @@ impl Window {
         Ok(unsafe { core::sync::atomic::AtomicU64::from_ptr(word.cast()) })
     }
 
+    /// Ends the handle for a queue that is revoking the window, and so need not be told.
+    pub(crate) fn surrender(self) {
+        // Relaxed, with no partner: only our own `drop` reads it.
+        self.0.link.store(REVOKED, Ordering::Relaxed);
+    }
+
     /// Reads a word that a peer's signal sets.
     #[inline]
     pub(crate) fn read_flag(&self, offset: usize) -> Result<u32> {
@@ -147,11 +184,14 @@ impl Window {
 
 impl Drop for Window {
     fn drop(&mut self) {
-        // A revoke has set `dropped` already, which spares the queue a search.
-        if !self.0.dropped.swap(true, Ordering::Relaxed) {
-            // Release pairs with the Acquire in `Queue::notice_dropped_windows`. It is a swap so
-            // that one Acquire sees the `dropped` of every thread that came here.
-            self.0.any_dropped.swap(true, Ordering::Release);
+        let Frame { slot, dropped, link, .. } = &*self.0;
+        let join = |head| {
+            link.store(head, Ordering::Relaxed);
+            Some(slot + 1)
+        };
+        if link.load(Ordering::Relaxed) != REVOKED {
+            // Release pairs with the Acquire in `Dropped::take_all`.
+            dropped.0.fetch_update(Ordering::Release, Ordering::Relaxed, join).ok();
         }
     }
 }

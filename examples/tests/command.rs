@@ -101,9 +101,13 @@ fn folders_links_and_permissions_are_treated_as_cp_treats_them() {
     fs::set_permissions(path("dst"), mode(0o640)).unwrap();
     fs::create_dir(path("a földer")).unwrap();
     symlink("dst", path("link")).unwrap();
-    for (dst, written, permissions) in
-        [("a földer", "a földer/src", 0o700), ("link", "dst", 0o640), ("-new", "-new", 0o700)]
-    {
+    let longest = "n".repeat(255);
+    for (dst, written, permissions) in [
+        ("a földer", "a földer/src", 0o700),
+        ("link", "dst", 0o640),
+        ("-new", "-new", 0o700),
+        (&longest, &longest, 0o700),
+    ] {
         stdout_of(rdmem(folder.path(), &["copy", "--", "src", dst]).output().unwrap());
         assert_eq!(fs::read(path(written)).unwrap(), random(100));
         assert_eq!(path(written).metadata().unwrap().permissions().mode() & 0o777, permissions);
@@ -176,6 +180,16 @@ fn killing_either_process_leaves_the_old_file_and_nothing_else() {
     // The second process has the same pipes, so this waits for its end too.
     assert!(first.wait_with_output().unwrap().stderr.is_empty());
     assert_untouched(&folder);
+}
+
+#[test]
+fn a_copy_that_cannot_take_its_name_leaves_nothing_behind() {
+    let folder = folder(0);
+    let (first, _) = copy_under_way(&folder);
+    fs::remove_file(folder.path().join("dst")).unwrap();
+    fs::create_dir(folder.path().join("dst")).unwrap();
+    assert_eq!(first.wait_with_output().unwrap().status.code(), Some(1));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 }
 
 #[test]

@@ -56,7 +56,7 @@ impl Transports {
         let start = || {
             let shm = ShmDriver::new(METADATA, Sockets::new(self.shm.clone())?)?;
             Ok(Queue::builder(METADATA, Epoll::new()?)
-                .seed(u64::from_ne_bytes(random()?))
+                .seed(u128::from_ne_bytes(random()?))
                 .driver(shm))
         };
         start().unwrap_or_else(QueueBuilder::failing)

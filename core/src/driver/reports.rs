@@ -44,6 +44,9 @@ impl Reports<'_> {
     }
 
     /// Says that an endpoint has failed for good. Its pieces must still be finished.
+    ///
+    /// If `notified` has just had no room, say it again after the last notification: requests
+    /// fail at once, and the user's event waits for that.
     pub fn lost(&mut self, peer: PeerSlot, error: Error) {
         if let Some(lane) = self.0.lanes.id(peer.index()) {
             self.0.lose(lane, error);

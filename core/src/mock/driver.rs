@@ -117,9 +117,7 @@ impl MockDriver {
             reports.signalled(peer);
         }
         while own.notifications.pop_front_if(|value| reports.notified(peer, *value)).is_some() {}
-        if own.notifications.is_empty()
-            && let Err(error) = fabric.other_end(name)
-        {
+        if let Err(error) = fabric.other_end(name) {
             reports.lost(peer, error);
         }
     }

@@ -8,7 +8,7 @@ use super::{Engine, MAX_DRIVERS, Queue, Transport};
 use crate::driver::{Capacity, Driver, Waiter};
 use crate::meta::{List, Owned, Shared, Slots, Table};
 use crate::ring::RING_SECTION;
-use crate::sync::atomic::AtomicBool;
+use crate::window::Dropped;
 use crate::{Error, Metadata, Result, ensure, error};
 
 /// The largest value of each setting.
@@ -24,7 +24,7 @@ pub struct QueueBuilder {
     peers: usize,
     windows: usize,
     remotes: usize,
-    seed: Option<u64>,
+    seed: Option<u128>,
 }
 
 struct Parts {
@@ -60,7 +60,8 @@ impl QueueBuilder {
         self
     }
 
-    /// The pieces of one request that can be in flight at once. The default is 128.
+    /// The pieces in flight to one peer, past which a request may start only its first. The
+    /// default is 128.
     pub fn pieces_in_flight(mut self, pieces: usize) -> Self {
         self.window = pieces;
         self
@@ -86,7 +87,7 @@ impl QueueBuilder {
 
     /// A random number that tells this queue's keys and handles from those of any other. The OS
     /// crates set it. The default is an address, which differs only within one process.
-    pub fn seed(mut self, seed: u64) -> Self {
+    pub fn seed(mut self, seed: u128) -> Self {
         self.seed = Some(seed);
         self
     }
@@ -145,22 +146,22 @@ impl QueueBuilder {
             driver.attach(&capacity)?;
             driver.wait_handle().map_or(Ok(()), |handle| waiter.watch(handle))?;
         }
-        let any_dropped = Shared::new(meta, AtomicBool::new(false))?;
+        let dropped = Shared::new(meta, Dropped::default())?;
         // Any odd factor spreads neighbouring seeds far apart, and keeps them distinct.
-        let seed = self.seed.unwrap_or(any_dropped.identity() as u64);
-        let name = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let seed = self.seed.unwrap_or(dropped.identity() as u128);
+        let spread = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
         Ok(Queue {
             engine: Engine::new(meta, &capacity, depth, window)?,
             windows: Slots::new(meta, windows)?,
             small_puts: ManuallyDrop::new(Table::with_capacity(meta, depth)?),
             revoking: List::default(),
-            any_dropped,
+            dropped,
             transports,
             waiter,
             meta,
-            name,
-            // Never zero, and centuries from wrapping round.
-            last_stamp: name >> 1,
+            name: spread as u64,
+            // Never zero, and centuries from wrapping round. Addresses show only the other half.
+            last_stamp: (spread >> 65) as u64,
             polls_without_progress: 0,
             retry: Duration::ZERO,
             armed: false,

@@ -36,7 +36,7 @@ pub(crate) struct Engine {
     /// It has room for two notes a request, two a lane, and the notifications.
     pub(super) notes: Fifo<Note>,
     pub(super) notifications: usize,
-    /// The most pieces that one request has out.
+    /// The pieces out on one lane, past which a request may start only its first.
     pub(super) window: usize,
     /// No deadline is earlier than this.
     pub(super) next_deadline: Option<Duration>,
@@ -309,11 +309,8 @@ impl Engine {
     /// Fails a lane for good, with every request that still needs it.
     pub(crate) fn lose(&mut self, id: Id<Lane>, error: Error) {
         let lane = &mut self.lanes[id];
-        if lane.lost.is_some() {
-            return;
-        }
-        lane.lost = Some(error);
-        let tell = !lane.closing;
+        let error = *lane.lost.get_or_insert(error);
+        let tell = !lane.closing && !lane.backlog && !core::mem::replace(&mut lane.told, true);
         let parked = |engine: &Self| engine.flights[engine.lanes[id].parked.first?].job;
         while let Some(job) = parked(self).or(self.lanes[id].waiting.first) {
             self.stop(job, error);
@@ -325,6 +322,7 @@ impl Engine {
 
     pub(crate) fn note_notification(&mut self, lane: Id<Lane>, value: u32) -> bool {
         let room = self.notifications < MAX_NOTIFICATIONS;
+        self.lanes[lane].backlog = !room;
         if room && !self.lanes[lane].closing {
             self.notifications += 1;
             self.note(lane, Note::Notified(lane, value));

@@ -27,7 +27,7 @@ pub use request::Request;
 
 use crate::driver::{Driver, DriverInfo, Reports, Waiter, Work};
 use crate::meta::{Id, List, Owned, Shared, Slots, Table};
-use crate::sync::atomic::AtomicBool;
+use crate::window::Dropped;
 use crate::{Batch, Metadata, Result};
 use small::SmallPut;
 use windows::Exposed;
@@ -49,7 +49,7 @@ pub struct Queue {
     waiter: Owned<dyn Waiter>,
     windows: Slots<Exposed>,
     revoking: List<Exposed>,
-    any_dropped: Shared<AtomicBool>,
+    dropped: Shared<Dropped>,
     /// For each request, room for a small put's bytes. Leaked if a driver may still read it.
     small_puts: ManuallyDrop<Table<SmallPut>>,
     meta: Metadata,
@@ -104,12 +104,7 @@ impl Queue {
         for transport in &mut self.transports {
             transport.driver.poll(&mut Reports(&mut self.engine));
         }
-        if let Some(deadline) = self.engine.next_deadline {
-            let now = self.waiter.now();
-            if deadline <= now {
-                self.engine.expire(now);
-            }
-        }
+        self.expire_overdue();
         self.notice_dropped_windows();
         self.advance_revokes();
         self.forget_retired_imports();
@@ -119,6 +114,16 @@ impl Queue {
             next = self.engine.lanes.after(lane);
             self.start(lane);
             self.unlist_if_idle(lane);
+        }
+    }
+
+    #[inline]
+    fn expire_overdue(&mut self) {
+        if let Some(deadline) = self.engine.next_deadline {
+            let now = self.waiter.now();
+            if deadline <= now {
+                self.engine.expire(now);
+            }
         }
     }
 

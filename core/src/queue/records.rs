@@ -98,6 +98,10 @@ pub(crate) struct Lane {
     pub(super) peer_queue: u64,
     /// Why nothing more can be sent.
     pub(super) lost: Option<Error>,
+    /// Whether the user's event for that has been made.
+    pub(super) told: bool,
+    /// Whether the driver is keeping a notification that we had no room for.
+    pub(super) backlog: bool,
     /// The first failure of a small put that no flush has reported.
     pub(super) small_put_error: Option<Error>,
     pub(super) waiting: List<Job>,

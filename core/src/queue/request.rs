@@ -11,7 +11,6 @@ use super::{Lane, Peer, Queue, Target, Ticket};
 use crate::driver::{Op, Part};
 use crate::local::{Bounds, Held, Shape, checked_part};
 use crate::meta::Id;
-use crate::sync::atomic::Ordering;
 use crate::{Local, LocalMut, Refused, Result, Rights, Window, ensure, error};
 
 const WHOLE: Bounds = (Bound::Unbounded, Bound::Unbounded);
@@ -97,12 +96,13 @@ impl Queue {
     }
 
     /// Starts nothing more of a request. It still completes, with `Cancelled` if any of it was
-    /// left undone. Returns false if it had completed already.
+    /// left undone. Returns false if it had completed already, or is a revoke.
     pub fn cancel(&mut self, ticket: Ticket) -> bool {
         let cause = error!(Cancelled, "the request was cancelled; submit it again if it is wanted");
         let id = self.engine.jobs.id(ticket.index as usize);
         id.is_some_and(|id| {
-            self.engine.jobs[id].stamp == ticket.stamp && self.engine.stop(id, cause)
+            let job = &self.engine.jobs[id];
+            job.stamp == ticket.stamp && job.lane.is_some() && self.engine.stop(id, cause)
         })
     }
 
@@ -131,6 +131,11 @@ impl Queue {
         tag: u64,
         deadline: Option<Duration>,
     ) -> Ticket {
+        self.disarm();
+        // Starting this request starts those before it, which may have run out of time.
+        if lane.is_some_and(|lane| self.engine.lanes[lane].has_work()) {
+            self.expire_overdue();
+        }
         let deadline = deadline.map(|after| self.waiter.now().saturating_add(after));
         deadline.inspect(|&deadline| self.engine.watch_deadline(deadline));
         let (descriptor, held, stamp) =
@@ -284,9 +289,7 @@ impl Request<'_, Window> {
                 Ok(both) => both,
                 Err(error) => return Err(Refused { error, value: window }),
             };
-        // Relaxed, with no partner: only this thread reads it.
-        window.0.dropped.store(true, Ordering::Relaxed);
-        drop(window);
+        window.surrender();
         let checked =
             Checked { plan: Plan::default(), lane: None, import: None, audience: Audience::User };
         let ticket = queue.accept(id, checked, Held::Nothing, tag, deadline);

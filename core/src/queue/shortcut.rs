@@ -71,6 +71,7 @@ impl Queue {
         {
             return None;
         }
+        self.disarm();
         self.transports.get_mut(driver?)?.driver.look_for_deaths();
         let (local, is_get) = (part.start.as_ptr(), op == Op::Get);
         let copy = |remote| {

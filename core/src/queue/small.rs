@@ -91,6 +91,11 @@ impl Queue {
             && jobs.ids().all(|id| jobs[id].audience == Audience::User)
     }
 
+    /// Whether no unfinished request names the window.
+    pub(crate) fn is_idle(&self, remote: Target) -> bool {
+        self.engine.import(remote).is_ok_and(|(import, _)| self.engine.imports[import].jobs == 0)
+    }
+
     /// Fails unless a ring can send to `remote` now.
     #[inline]
     pub(crate) fn check_ring_can_send(&self, remote: Target) -> Result<()> {

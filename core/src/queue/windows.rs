@@ -8,7 +8,6 @@ use crate::driver::{Exposure, WindowSlot};
 use crate::local::Held;
 use crate::meta::{Id, Shared};
 use crate::ring::RING_SECTION;
-use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::window::Frame;
 use crate::wire::Writer;
 use crate::{Buf, ErrorKind, Refused, Result, Rights, Token, Window, ensure, error};
@@ -30,7 +29,10 @@ pub(super) struct Exposed {
 
 impl Queue {
     /// Opens a buffer to every peer that is given the window's token.
-    pub fn expose(&mut self, buf: Buf, rights: Rights) -> Result<Window, Refused<Buf>> {
+    ///
+    /// A refusal hands the buffer back, unless one driver had opened it before another failed,
+    /// and cannot shut it at once. The queue then frees it as it does that of a dropped window.
+    pub fn expose(&mut self, buf: Buf, rights: Rights) -> Result<Window, Refused<Option<Buf>>> {
         self.expose_as(buf, rights, None)
     }
 
@@ -40,32 +42,30 @@ impl Queue {
         buf: Buf,
         rights: Rights,
         ring_shape: Option<&[u8]>,
-    ) -> Result<Window, Refused<Buf>> {
+    ) -> Result<Window, Refused<Option<Buf>>> {
         let Some(id) = self.windows.take() else {
             let error = error!(
                 Exhausted,
                 "the queue has all its {} windows; revoke one and poll, or raise `max_windows`",
                 self.windows.capacity()
             );
-            return Err(Refused { error, value: buf });
+            return Err(Refused { error, value: Some(buf) });
         };
+        let frame = Frame::new(buf, self.next_stamp(), rights, id.index(), self.dropped.clone());
+        let frame = Shared::new(self.meta, frame).map_err(|Refused { error, value }| {
+            self.windows.give(id);
+            Refused { error, value: Some(value.buf) }
+        })?;
         self.windows[id] = Exposed::default();
-        let key = self.next_stamp();
-        let exposure = Exposure { slot: WindowSlot(id.index() as u32), key, rights, buf: &buf };
-        let framed = match self.offer(id, &exposure, ring_shape) {
-            Ok(token) => {
-                let (dropped, any_dropped) = (AtomicBool::new(false), self.any_dropped.clone());
-                let frame =
-                    Frame { buf, key, rights, token, slot: id.index(), dropped, any_dropped };
-                Shared::new(self.meta, frame)
-                    .map_err(|Refused { error, value }| Refused { error, value: value.buf })
-            }
-            Err(error) => Err(Refused { error, value: buf }),
-        };
-        // After a failure no token has left this call, so no peer can be using the buffer.
-        let frame = framed.inspect_err(|_| self.begin_revoke(id, None))?;
+        let slot = WindowSlot(id.index() as u32);
+        let exposure = Exposure { slot, key: frame.key, rights, buf: &frame.buf };
+        let offered = self.offer(id, &exposure, ring_shape);
         *self.windows[id].frame = Some(frame.clone());
-        Ok(Window(frame))
+        offered.map(|token| Window(frame.clone(), token)).map_err(|error| {
+            // The record lets go of the frame only when every driver has.
+            self.begin_revoke(id, None);
+            Refused { error, value: frame.try_unwrap().ok().map(|frame| frame.buf) }
+        })
     }
 
     /// Offers a window to every driver, and makes its token.
@@ -91,14 +91,13 @@ impl Queue {
             token.section(RING_SECTION, |section| section.write(shape))?;
         }
         let mut declined = None;
-        for (index, transport) in self.transports.iter_mut().enumerate() {
+        // Shared memory, of high priority, comes last: it cannot always shut a window at once.
+        for (index, transport) in self.transports.iter_mut().enumerate().rev() {
             match token
                 .section(transport.info.id, |section| transport.driver.expose(window, section))
             {
                 Ok(()) => self.windows[id].drivers |= 1 << index,
-                Err(error) if error.kind() == ErrorKind::Unsupported => {
-                    declined = declined.or(Some(error))
-                }
+                Err(error) if error.kind() == ErrorKind::Unsupported => declined = Some(error),
                 Err(error) => return Err(error),
             }
         }
@@ -106,7 +105,7 @@ impl Queue {
     }
 
     pub(super) fn exposed(&self, window: &Window) -> Result<Id<Exposed>> {
-        let is_ours = window.0.any_dropped.is(&self.any_dropped);
+        let is_ours = window.0.dropped.is(&self.dropped);
         self.windows.id(window.0.slot).filter(|_| is_ours).ok_or(error!(
             WrongOwner,
             "this window or ring belongs to another queue; use the queue that made it"
@@ -142,16 +141,11 @@ impl Queue {
 
     #[inline]
     pub(super) fn notice_dropped_windows(&mut self) {
-        // Acquire pairs with the Release in `Window::drop`, and makes each `dropped` visible.
-        if self.any_dropped.load(Ordering::Relaxed)
-            && self.any_dropped.swap(false, Ordering::Acquire)
-        {
-            for id in self.windows.ids() {
-                let frame = self.windows[id].frame.as_ref();
-                if frame.is_some_and(|frame| frame.dropped.load(Ordering::Relaxed)) {
-                    self.begin_revoke(id, None);
-                }
-            }
+        let mut next = self.dropped.take_all();
+        while let Some(id) = next.and_then(|slot| self.windows.id(slot)) {
+            // Only closing the queue, which revokes every window, can have taken the frame.
+            next = self.windows[id].frame.as_ref().and_then(|frame| frame.dropped_before());
+            self.begin_revoke(id, None);
         }
     }
 

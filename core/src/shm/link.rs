@@ -162,19 +162,21 @@ impl<S: System> Link<S> {
         if self.inbox.take_signals(&mut self.seen) {
             reports.signalled(self.peer);
         }
+        let mut all = true;
         while let Some(value) = self.inbox.peek(&self.seen) {
-            if !reports.notified(self.peer, value) {
-                return false;
+            all = reports.notified(self.peer, value);
+            if !all {
+                break;
             }
             if self.inbox.consume(&mut self.seen) {
                 system.wake(self.peer);
             }
         }
         if let Some(error) = self.failure {
-            self.reported = true;
+            self.reported = all;
             reports.lost(self.peer, error);
         }
-        true
+        all
     }
 
     /// Stops using the link, and shuts the peer out. `shuttings` orders that against barriers.

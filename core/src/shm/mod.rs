@@ -155,6 +155,9 @@ impl<S: System> ShmDriver<S> {
         if piece.op() == Op::Flush {
             // Pairs with the target's own Acquire: our copies have left this processor.
             fence(Ordering::SeqCst);
+            // A flush on a connected link ends here, so no sleep follows that needs the wake-up.
+            let link = self.links.get(piece.peer().index()).and_then(Option::as_ref);
+            self.armed &= link.is_none_or(|link| link.outbox.is_none());
             self.read_news_if_due(false);
         }
         let Some(Some(link)) = self.links.get_mut(piece.peer().index()) else {

@@ -46,11 +46,12 @@ fn one_of_two_peers_is_killed_in_the_middle_of_transfers() {
 
 #[test]
 fn a_flush_after_a_death_fails_at_once() {
-    for _ in 0..10 {
+    for round in 0..10 {
         let mut other = Other::start(passive_target);
         let (mut queue, pool) = set_up();
         let (peer, _window, remote) = meet(&mut other, &mut queue, &pool);
         queue.put_small(&[1], remote.at(0)).unwrap();
+        while round % 2 == 0 && !queue.arm().unwrap() {}
         other.kill();
         queue.flush(peer).submit().unwrap();
         assert_error(done(&mut queue).result(), PeerLost, &[]);

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use rdmem_linux::mock::{MockNet, connect};
-use rdmem_linux::{Batch, Epoll, ErrorKind::*, Event, METADATA, Queue, Rights, Transports};
-use rdmem_tests::{LIMIT, Pair, Transport, assert_error, contents, done, filled, pattern};
+use rdmem_linux::mock::{MockDevice, MockNet, connect};
+use rdmem_linux::{
+    Batch, DeviceHandle, Epoll, ErrorKind::*, Event, METADATA, Queue, Rights, Transports,
+};
+use rdmem_tests::{
+    LIMIT, Pair, Transport, assert_error, blocks_out, contents, done, filled, pattern,
+};
 
 #[test]
 fn one_queue_serves_shared_memory_and_the_mock_and_a_stalled_peer_holds_up_no_other() {
@@ -152,4 +156,53 @@ fn transfers_past_2_and_4_gib_move_every_byte() {
             );
         }
     }
+}
+
+#[test]
+fn a_refused_window_comes_back_only_once_no_driver_has_it() {
+    let (net, mock, device) = (Transports::open("shm").unwrap(), MockNet::new(), MockDevice::new());
+    let handle = DeviceHandle::new(METADATA, device.clone()).unwrap();
+    let opener = mock.driver().with_device(&handle);
+    let refuser = mock.driver().with_info(|info| (info.id, info.priority) = (2000, 9));
+    let control = opener.control();
+    refuser.control().set(|faults| faults.refuse_calls = true);
+    let mut queue = net.queue().driver(opener).driver(refuser).build().unwrap();
+    let pool = net.arena().build().unwrap().pool(4096).build().unwrap();
+    let buf = queue.expose(pool.alloc().unwrap(), Rights::WRITE).unwrap_err().value.unwrap();
+    assert_eq!(device.registrations(), 0);
+
+    control.set(|faults| faults.withhold = true);
+    assert!(queue.expose(buf, Rights::WRITE).unwrap_err().value.is_none());
+    assert_eq!((device.registrations(), blocks_out(&pool)), (1, 1));
+    control.set(|faults| faults.withhold = false);
+    queue.poll();
+    assert_eq!((device.registrations(), blocks_out(&pool)), (0, 0));
+}
+
+#[test]
+fn windows_dropped_on_many_threads_are_all_freed_at_the_next_poll() {
+    let Pair { mut target, pool, .. } = Pair::new(Transport::Shm);
+    let mut expose = |_| target.expose(pool.alloc().unwrap(), Rights::WRITE).unwrap();
+    let [kept, lots @ ..] = [(); 5].map(|()| (0..200).map(&mut expose).collect::<Vec<_>>());
+    std::thread::scope(|scope| drop(lots.map(|windows| scope.spawn(|| drop(windows)))));
+    target.poll();
+    assert_eq!(blocks_out(&pool), kept.len());
+}
+
+#[test]
+fn a_later_submit_starts_nothing_of_a_request_whose_deadline_has_passed() {
+    let mut pair = Pair::with(Transport::Shm, |queue| queue.pieces_in_flight(2));
+    let (_window, remote) = pair.window(4 << 20, Rights::WRITE);
+    let buf = pair.arena.pool(4 << 20).build().unwrap().alloc().unwrap();
+    pair.sender.put(buf, remote.at(0)).deadline(Duration::ZERO).submit().unwrap();
+    pair.sender.put_small(&[1], remote.at(0)).unwrap();
+    assert_error(done(&mut pair.sender).result(), DeadlinePassed, &["2097152 bytes"]);
+}
+
+#[test]
+fn an_address_does_not_give_away_the_keys() {
+    let mut pair = Pair::new(Transport::Shm);
+    let name = u64::from_le_bytes(pair.target.endpoint().unwrap().1[8..16].try_into().unwrap());
+    let key = pair.window(64, Rights::WRITE).0.key();
+    assert!(key.abs_diff(name).min(key.abs_diff(name >> 1)) > 1 << 20);
 }

@@ -159,7 +159,7 @@ fn each_full_table_names_its_setting_and_hands_back_what_it_was_given() {
     let refused = pair.target.expose(filled(&pair.pool, 1), Rights::WRITE).unwrap_err();
     assert!(refused.to_string().contains("max_windows"));
     (0..2).for_each(|_| _ = pair.sender.flush(pair.to_target).submit().unwrap());
-    let refused = pair.sender.put(refused.value, remote.at(0)).submit().unwrap_err();
+    let refused = pair.sender.put(refused.value.unwrap(), remote.at(0)).submit().unwrap_err();
     assert!(refused.error.kind() == Full && refused.to_string().contains("all 2 places"));
     done(&mut pair.sender);
     pair.sender.put(refused.value, remote.at(0)).submit().unwrap();
@@ -214,7 +214,7 @@ fn private_memory_can_be_sent_from_but_not_exposed_over_shared_memory() {
     let refused = pair.target.expose(filled(&private, 1), Rights::WRITE).unwrap_err();
     assert!(refused.error.kind() == Unsupported && refused.to_string().contains("shared pages"));
     let (window, remote) = pair.window(4096, Rights::WRITE);
-    pair.sender.put(refused.value, remote.at(0)).submit().unwrap();
+    pair.sender.put(refused.value.unwrap(), remote.at(0)).submit().unwrap();
     done(&mut pair.sender).result().unwrap();
 
     let device_only = Arena::builder(METADATA, MockSource::device_only())

@@ -9,6 +9,8 @@ crate::over_every_transport!(
     messages_of_every_length_arrive_once_and_in_order_both_ways,
     a_full_ring_refuses_until_the_reader_makes_room,
     messages_sent_before_the_peer_left_are_still_delivered,
+    a_reader_learns_of_a_lost_peer_behind_uncollected_notifications,
+    a_blocked_writer_learns_that_the_reader_has_dropped_its_ring,
 );
 
 /// Rings in recycled memory, so that stale bytes could pass for messages.
@@ -130,7 +132,7 @@ fn a_refused_ring_hands_back_the_very_buffer_and_an_ended_one_frees_it() {
     ] {
         let refused = pair.sender.ring(buf, slot_bytes).unwrap_err();
         assert!(refused.to_string().contains(remedy), "{refused}");
-        buf = refused.value;
+        buf = refused.value.unwrap();
     }
     let theirs = pair.target.ring(pair.pool.alloc().unwrap(), 64).unwrap();
     for _ in 0..2 {
@@ -186,4 +188,44 @@ fn a_slot_with_an_impossible_length_is_an_error() {
     let raw = pair.sender.import(pair.to_target, theirs.token()).unwrap();
     pair.sender.put_small([1, u32::MAX].map(u32::to_le_bytes).as_flattened(), raw.at(64)).unwrap();
     assert_error(theirs.try_recv(&mut pair.target, &mut [0; 64]), PeerLost, &["4294967295"]);
+}
+
+fn a_reader_learns_of_a_lost_peer_behind_uncollected_notifications(transport: Transport) {
+    let mut pair = Pair::new(transport);
+    let (_ours, mut theirs) = rings(&mut pair, 4, 64);
+    for value in 0..100 {
+        pair.sender.notify(pair.to_target, value).submit().unwrap();
+        done(&mut pair.sender).result().unwrap();
+    }
+    drop(pair.sender);
+    assert_error(theirs.recv(&mut pair.target, &mut [0; 64], LIMIT), PeerLost, &[]);
+    for expected in 0..100 {
+        assert!(
+            matches!(pair.target.poll(), Some(Event::Notified { value, .. }) if value == expected)
+        );
+    }
+    assert!(matches!(pair.target.poll(), Some(Event::PeerLost { .. })));
+    assert!(pair.target.poll().is_none());
+}
+
+fn a_blocked_writer_learns_that_the_reader_has_dropped_its_ring(transport: Transport) {
+    let mut pair = Pair::new(transport);
+    let (mut ours, theirs) = rings(&mut pair, 1, 64);
+    ours.try_send(&mut pair.sender, b"1").unwrap();
+    flush(&mut pair);
+    drop(theirs);
+    pair.target.poll();
+    assert_error(ours.send(&mut pair.sender, b"2", Duration::MAX), Revoked, &[]);
+}
+
+#[test]
+fn a_reader_whose_credit_failed_is_told() {
+    let mut pair = Pair::new(Transport::Mock);
+    let (mut ours, mut theirs) = rings(&mut pair, 1, 64);
+    ours.try_send(&mut pair.sender, b"1").unwrap();
+    flush(&mut pair);
+    let next = pair.controls[1].pieces_started();
+    pair.controls[1].set(|faults| faults.fail_piece = Some(next));
+    theirs.recv(&mut pair.target, &mut [0; 64], LIMIT).unwrap();
+    assert_error(theirs.recv(&mut pair.target, &mut [0; 64], LIMIT), Device, &["failed a piece"]);
 }

@@ -2,13 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use atomic_write_file::AtomicWriteFile;
+use rustix::fs::{AtFlags, CWD, OFlags, linkat};
+use tempfile::TempPath;
 
 /// The path that `dst` stands for: inside it if it is a folder, and at the end of any links.
 pub(super) fn resolve(src: &Path, source: &Metadata, dst: &Path) -> Result<PathBuf> {
@@ -69,43 +71,75 @@ impl Order {
 
 pub(super) struct Destination {
     path: PathBuf,
-    sink: Sink,
+    file: File,
+    state: State,
 }
 
-enum Sink {
-    /// It has no name until it is committed, so a killed process leaves nothing behind.
-    File(AtomicWriteFile),
+enum State {
+    /// The file has no name until it is committed, so a killed process leaves nothing behind.
+    Unnamed,
+    /// The file system has no unnamed files. This name goes if it is dropped.
+    Hidden(TempPath),
     /// A device or a pipe, which must not be replaced.
-    Stream(File),
+    Stream,
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
+}
+
+/// Runs `make` on a hidden name beside `path`.
+fn hidden<T>(path: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
+    Ok(tempfile::Builder::new().prefix(".rdmem").make_in(folder_of(path), make)?.into_parts())
 }
 
 impl Destination {
     pub(super) fn open(Order { path, mode }: Order) -> Result<Self> {
-        let open = || {
-            // Opening an existing file also proves that we may change it.
-            let existing =
-                path.exists().then(|| File::options().write(true).open(&path)).transpose()?;
-            match existing {
-                Some(stream) if !stream.metadata()?.is_file() => Ok(Sink::Stream(stream)),
-                _ => AtomicWriteFile::options().mode(mode).open(&path).map(Sink::File),
+        // Opening an existing file also proves that we may change it.
+        let old = path.exists().then(|| File::options().write(true).open(&path)).transpose();
+        let old = match old.with_context(|| cannot_write(&path))? {
+            Some(file) if !file.metadata()?.is_file() => {
+                return Ok(Self { path, file, state: State::Stream });
             }
+            other => other.map(|file| file.metadata()).transpose()?,
         };
-        Ok(Self { sink: open().with_context(|| cannot_write(&path))?, path })
+        let mut options = File::options();
+        options.write(true).mode(if old.is_some() { 0o600 } else { mode });
+        let unnamed =
+            options.clone().custom_flags(OFlags::TMPFILE.bits() as i32).open(folder_of(&path));
+        let mut named = |_| hidden(&path, |name| options.create_new(true).open(name));
+        let (file, state) = unnamed
+            .map(|file| (file, State::Unnamed))
+            .or_else(|error| named(error).map(|(file, name)| (file, State::Hidden(name))))
+            .with_context(|| cannot_write(&path))?;
+        if let Some(old) = old {
+            fchown(&file, Some(old.uid()), Some(old.gid())).with_context(|| {
+                format!("cannot replace {path:?} and keep its owner and group; remove it first")
+            })?;
+            file.set_permissions(old.permissions()).with_context(|| cannot_write(&path))?;
+        }
+        Ok(Self { path, file, state })
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        match &mut self.sink {
-            Sink::File(file) => file.write_all(bytes),
-            Sink::Stream(stream) => stream.write_all(bytes),
-        }
-        .with_context(|| cannot_write(&self.path))
+        self.file.write_all(bytes).with_context(|| cannot_write(&self.path))
     }
 
     /// Puts the data on the disk, then gives it the destination's name.
     pub(super) fn commit(self) -> Result<()> {
-        match self.sink {
-            Sink::File(file) => file.commit().with_context(|| cannot_write(&self.path)),
-            Sink::Stream(_) => Ok(()),
-        }
+        let Self { path, file, state } = self;
+        let ours = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let link = |name: &Path| Ok(linkat(CWD, &ours, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let commit = || -> io::Result<()> {
+            let name = match state {
+                State::Stream => return Ok(()),
+                State::Hidden(name) => file.sync_all().map(|()| name)?,
+                State::Unnamed => file.sync_all().and_then(|()| hidden(&path, link))?.1,
+            };
+            name.persist(&path).map_err(|failure| failure.error)?;
+            // A folder that may only be written cannot be opened to sync it.
+            File::open(folder_of(&path)).map_or(Ok(()), |folder| folder.sync_all())
+        };
+        commit().with_context(|| cannot_write(&path))
     }
 }
