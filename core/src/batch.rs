@@ -5,7 +5,7 @@ use core::ops::RangeBounds;
 use crate::driver::Part;
 use crate::local::checked_part;
 use crate::meta::{Owned, Table};
-use crate::{Buf, Metadata, Refused, Result, ensure, error};
+use crate::{Buf, Error, Metadata, Refused, Result, ensure, error};
 
 /// Buffers and a list of pieces in them, put or got as one request with one completion.
 ///
@@ -23,6 +23,8 @@ struct Lists {
     /// The highest remote offset that a part reaches.
     end: u64,
     total_bytes: u64,
+    /// Why some part cannot be written to.
+    read_only: Option<Error>,
 }
 
 /// Names a buffer within its [`Batch`], by the order in which they were added.
@@ -45,7 +47,11 @@ impl Batch {
         );
         let (bufs, parts) =
             (Table::with_capacity(meta, max_bufs)?, Table::with_capacity(meta, max_pieces)?);
-        Owned::sized(meta, Lists { bufs, parts, last_buf: 0, end: 0, total_bytes: 0 }).map(Self)
+        Owned::sized(
+            meta,
+            Lists { bufs, parts, last_buf: 0, end: 0, total_bytes: 0, read_only: None },
+        )
+        .map(Self)
     }
 
     /// Takes a buffer for pieces to lie in.
@@ -66,6 +72,7 @@ impl Batch {
     ) -> Result<()> {
         let range = (range.start_bound().cloned(), range.end_bound().cloned());
         let part = checked_part(self.buf(buf)?.extent(), range, offset)?;
+        let read_only = self.buf(buf)?.origin().check_writable().err();
         let lists = &mut *self.0;
         let end = offset.checked_add(part.bytes as u64).ok_or(error!(
             OutOfBounds,
@@ -87,6 +94,7 @@ impl Batch {
             })?,
         }
         lists.last_buf = buf.0;
+        lists.read_only = lists.read_only.or(read_only);
         lists.end = lists.end.max(end);
         lists.total_bytes = lists.total_bytes.saturating_add(part.bytes as u64);
         Ok(())
@@ -117,7 +125,7 @@ impl Batch {
     pub fn clear(&mut self) {
         let lists = &mut *self.0;
         lists.parts.drop_front(lists.parts.len());
-        (lists.end, lists.total_bytes) = (0, 0);
+        (lists.end, lists.total_bytes, lists.read_only) = (0, 0, None);
     }
 
     /// Forgets the pieces, and gives back the buffer that was added last.
@@ -133,6 +141,10 @@ impl Batch {
 
     pub(crate) fn bufs(&self) -> &[Buf] {
         &self.0.bufs
+    }
+
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.0.read_only.map_or(Ok(()), Err)
     }
 
     pub(crate) fn end(&self) -> u64 {

@@ -12,10 +12,11 @@ use crate::sync::Turn;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{Metadata, Result, error};
 
-/// A limit on pinned bytes that any number of arenas can share.
+/// A limit on pinned bytes that any number of arenas and caches can share.
 ///
 /// An arena charges each committed byte once for every device, as the kernel does, and once if
-/// it has no device. Before it refuses, a budget trims the pools of its arenas.
+/// it has no device. So does a cache. Before it refuses, a budget trims the pools and heaps of
+/// its arenas, and evicts from its caches.
 #[derive(Clone)]
 pub struct Budget(Shared<BudgetInner>);
 
@@ -40,14 +41,14 @@ type Link = Cell<Option<NonNull<Member>>>;
 pub(crate) struct Member {
     before: Link,
     after: Link,
-    /// The identity of the arena that the holder's memory comes from.
+    /// The identity of the arena that the holder's memory comes from, or 0 for a cache.
     arena: usize,
-    /// Gives idle memory back, without waiting for any lock.
-    reclaim: unsafe fn(NonNull<Member>),
+    /// Gives idle memory back, without waiting for its turn. True means that it may have more.
+    reclaim: unsafe fn(NonNull<Member>) -> bool,
 }
 
 impl Member {
-    pub(crate) fn new(arena: usize, reclaim: unsafe fn(NonNull<Member>)) -> Self {
+    pub(crate) fn new(arena: usize, reclaim: unsafe fn(NonNull<Member>) -> bool) -> Self {
         Self { before: Link::default(), after: Link::default(), arena, reclaim }
     }
 }
@@ -108,9 +109,10 @@ impl Budget {
         while let Some(pointer) = next {
             // SAFETY: a listed member lives until `leave`, which waits for our turn.
             let member = unsafe { pointer.as_ref() };
-            if arena.is_none_or(|arena| arena == member.arena) {
+            let mut has_more = arena.is_none_or(|arena| arena == member.arena);
+            while has_more {
                 // SAFETY: `join` demands that this call is sound while the member is listed.
-                unsafe { (member.reclaim)(pointer) };
+                has_more = unsafe { (member.reclaim)(pointer) };
                 if let Some(success) = attempt() {
                     return Some(success);
                 }
@@ -118,6 +120,12 @@ impl Budget {
             next = member.after.get();
         }
         None
+    }
+
+    /// Runs `trim` as a holder's `reclaim` is run, so that `insist` waits for what it gives back.
+    pub(crate) fn as_reclaim<T>(&self, trim: impl FnOnce() -> T) -> T {
+        let _holders = self.0.holders.take(self.0.meta);
+        trim()
     }
 
     /// # Safety

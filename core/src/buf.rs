@@ -1,20 +1,103 @@
 //! Buffers: the right to use a range of registered memory.
 //!
-//! Invariant: at most one `Buf` covers any byte, and its `Home` lives until it has been released.
+//! Invariant: at most one `Buf` covers any byte that may be written, and its `Home` lives until it
+//! has been released.
 #![allow(unsafe_code)]
 
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 use core::slice;
 
+use crate::cache::Lease;
 use crate::meta::Shared;
-use crate::{Arena, DeviceHandle, Refused, Registration, Result, ensure};
+use crate::{Arena, DeviceHandle, Metadata, Refused, Registration, Result, ensure};
 
-/// What a buffer knows of its allocator, whose first field this is.
+/// What a buffer knows of its allocator, or of its slot in a cache, whose first field this is.
 pub(crate) struct Home {
-    pub(crate) arena: Arena,
+    /// `None` for a cache's slot.
+    arena: Option<Arena>,
     /// Takes a buffer back. It may end the allocator's life.
-    pub(crate) release: unsafe fn(Extent),
+    release: unsafe fn(Extent),
+    pub(crate) meta: Metadata,
+    /// Whether every buffer from here is one that the CPU can read and write.
+    is_plain: bool,
+}
+
+impl Home {
+    pub(crate) fn in_arena(arena: &Arena, release: unsafe fn(Extent)) -> Self {
+        let (meta, is_plain) = (arena.meta(), arena.cpu_can_access());
+        Self { arena: Some(arena.clone()), release, meta, is_plain }
+    }
+
+    pub(crate) fn in_cache(meta: Metadata, release: unsafe fn(Extent)) -> Self {
+        Self { arena: None, release, meta, is_plain: false }
+    }
+}
+
+/// Where a live buffer's memory and keys come from.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin<'a> {
+    Arena(&'a Arena),
+    Cache(Lease<'a>),
+}
+
+impl<'a> Origin<'a> {
+    /// # Safety
+    ///
+    /// `home` is that of a buffer that lives for `'a`.
+    #[inline]
+    pub(crate) unsafe fn of(home: NonNull<Home>) -> Self {
+        // SAFETY: the buffer keeps its home alive, and one with no arena is a slot that it holds.
+        unsafe {
+            home.as_ref().arena.as_ref().map_or_else(|| Self::Cache(Lease::at(home)), Self::Arena)
+        }
+    }
+
+    /// `None` for the user's own memory.
+    #[inline]
+    pub(crate) fn arena(self) -> Option<&'a Arena> {
+        match self {
+            Self::Arena(arena) => Some(arena),
+            Self::Cache(lease) => lease.arena(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_cpu_access(self) -> Result<()> {
+        ensure!(
+            self.arena().is_none_or(Arena::cpu_can_access),
+            Unsupported,
+            "the CPU cannot address this memory; move its bytes with a device, or use another source"
+        );
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn check_writable(self) -> Result<()> {
+        ensure!(
+            !matches!(self, Self::Cache(lease) if !lease.is_writable()),
+            Denied,
+            "this buffer may only be read; look its memory up with `Access::WRITE`"
+        );
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `address` is in the buffer.
+    #[inline]
+    pub(crate) unsafe fn registration(
+        self,
+        address: NonNull<u8>,
+        device: &DeviceHandle,
+    ) -> Option<Registration> {
+        match (self.arena(), self) {
+            // SAFETY: the buffer is live, and in that arena.
+            (Some(arena), _) => unsafe { arena.registration(address, device) },
+            (None, Self::Cache(lease)) => lease.registration(device),
+            (None, Self::Arena(_)) => None,
+        }
+    }
 }
 
 /// Describes some of a live buffer's bytes without owning them.
@@ -32,8 +115,9 @@ unsafe impl Sync for Extent {}
 
 /// Registered memory that its holder owns. Dropping it, on any thread, frees it.
 ///
-/// A buffer keeps its memory alive after its pool and arena have been dropped. It starts with
-/// zeros or with what an earlier user of the pool left in it.
+/// A buffer keeps its memory alive after its pool or heap and its arena have been dropped. It
+/// starts with zeros or with what an earlier buffer left there. One from a
+/// [`CacheReader`](crate::CacheReader) stands for the user's own memory, and only holds its registration.
 pub struct Buf(Extent);
 
 impl Buf {
@@ -52,9 +136,32 @@ impl Buf {
     }
 
     #[inline]
-    pub(crate) fn arena(&self) -> &Arena {
+    fn home(&self) -> &Home {
         // SAFETY: the module's invariant.
-        unsafe { &self.0.home.as_ref().arena }
+        unsafe { self.0.home.as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        // SAFETY: `self` lives for as long as the result does.
+        unsafe { Origin::of(self.0.home) }
+    }
+
+    /// Fails unless the CPU may read the buffer, and write it too if `write`.
+    #[inline]
+    pub(crate) fn check_cpu_access(&self, write: bool) -> Result<()> {
+        if self.home().is_plain {
+            return Ok(());
+        }
+        self.origin().check_cpu_access()?;
+        if write { self.origin().check_writable() } else { Ok(()) }
+    }
+
+    /// # Safety
+    ///
+    /// The allocator has made the buffer this long, and the bytes are as `new` demands.
+    pub(crate) unsafe fn set_len(&mut self, bytes: usize) {
+        self.0.bytes = bytes;
     }
 
     /// The length in bytes, which is never zero.
@@ -73,7 +180,7 @@ impl Buf {
     /// The contents, unless only a device can address this memory.
     #[inline]
     pub fn bytes(&self) -> Result<&[u8]> {
-        check_cpu_access(self.arena())?;
+        self.check_cpu_access(false)?;
         // SAFETY:
         // - Valid: the memory is committed, accessible and initialised (`Source`, `Buf::new`).
         // - Unchanging: writing needs `&mut Buf`, and a request or a window that lets a device
@@ -81,27 +188,27 @@ impl Buf {
         Ok(unsafe { slice::from_raw_parts(self.as_ptr(), self.len()) })
     }
 
-    /// The contents for writing, unless only a device can address this memory.
+    /// The contents for writing, unless only a device can address this memory or it is read-only.
     #[inline]
     pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
-        check_cpu_access(self.arena())?;
+        self.check_cpu_access(true)?;
         // SAFETY: as in `bytes`; and this is the only `Buf` for the range, borrowed exclusively.
         Ok(unsafe { slice::from_raw_parts_mut(self.as_ptr(), self.len()) })
     }
 
-    /// The buffer's keys on `device`, if its arena has that device. It takes constant time.
+    /// The buffer's keys on `device`, if its arena or cache has that device, in constant time.
     #[inline]
     pub fn registration(&self, device: &DeviceHandle) -> Option<Registration> {
-        // SAFETY: `self` is a live buffer of that arena.
-        unsafe { self.arena().registration(self.0.start, device) }
+        // SAFETY: it is our own first byte.
+        unsafe { self.origin().registration(self.0.start, device) }
     }
 
     /// Makes the buffer read-only and clonable, to put one payload to many peers.
     pub fn share(self) -> Result<SharedBuf, Refused<Buf>> {
-        Shared::new(self.arena().meta(), self).map(SharedBuf)
+        Shared::new(self.home().meta, self).map(SharedBuf)
     }
 
-    /// Gives up the buffer without freeing it. [`Pool::from_raw`](crate::Pool::from_raw) undoes this.
+    /// Gives up the buffer without freeing it. The `from_raw` of its pool or heap undoes this.
     #[inline]
     pub fn into_raw(self) -> NonNull<u8> {
         ManuallyDrop::new(self).0.start
@@ -109,19 +216,12 @@ impl Buf {
 
     /// Records that the buffer will never be freed, and returns its length.
     pub(crate) fn count_as_leaked(&self) -> usize {
-        self.arena().count_leak(self.len());
+        match self.origin() {
+            Origin::Arena(arena) => arena.count_leak(self.len()),
+            Origin::Cache(lease) => lease.count_leak(self.len()),
+        }
         self.len()
     }
-}
-
-#[inline]
-pub(crate) fn check_cpu_access(arena: &Arena) -> Result<()> {
-    ensure!(
-        arena.cpu_can_access(),
-        Unsupported,
-        "the CPU cannot address this memory; move its bytes with a device, or use another source"
-    );
-    Ok(())
 }
 
 impl Drop for Buf {

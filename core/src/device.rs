@@ -20,11 +20,12 @@ pub unsafe trait Device: Send + Sync {
         usize::MAX
     }
 
-    /// Registers a range.
+    /// Registers a range. The kinds `Exhausted` and `OutOfMemory` make a cache evict and try again.
     ///
     /// # Safety
     ///
-    /// The range is committed, and stays so until `deregister` has succeeded.
+    /// The range is committed, and stays so while a transfer or a peer can use the registration.
+    /// A cache's idle registration can outlive the mapping, and is then only deregistered.
     unsafe fn register(&self, span: &Span) -> Result<Registration>;
 
     /// Ends a registration. If this fails, rdmem leaks the memory and does not try again.
@@ -43,8 +44,10 @@ pub struct Span {
     pub start: NonNull<u8>,
     /// The length, which is not zero.
     pub bytes: usize,
-    /// What peers may do. The device itself may always read and write.
+    /// What peers may do.
     pub remote_rights: Rights,
+    /// Whether the device itself may write. It is true whenever peers may write or use atomics.
+    pub writable: bool,
 }
 
 /// Names registered memory in work that is posted to the same device.

@@ -23,7 +23,7 @@
 //! | Layer | Types | You can supply |
 //! |---|---|---|
 //! | Pages and their registration | [`Arena`], [`Budget`] | a [`Source`], a [`Device`] |
-//! | Blocks | [`Pool`], [`Magazine`], [`Buf`] | |
+//! | Buffers | [`Pool`], [`Magazine`], [`Heap`], [`Cache`], [`Buf`] | |
 //! | Transfers | [`Queue`], [`Window`], [`Remote`], [`Batch`] | a [`driver::Driver`], a [`driver::Waiter`] |
 //! | Messages | [`Ring`] | |
 #![no_std]
@@ -54,10 +54,13 @@ mod arena;
 mod batch;
 mod budget;
 mod buf;
+mod cache;
 mod device;
 mod direct;
 pub mod driver;
 mod error;
+mod heap;
+mod host;
 mod local;
 mod meta;
 #[cfg(any(test, feature = "mock"))]
@@ -83,8 +86,11 @@ pub use arena::{Arena, ArenaBuilder, ArenaStats};
 pub use batch::{Batch, BatchBuf};
 pub use budget::Budget;
 pub use buf::{Buf, SharedBuf};
+pub use cache::{Access, Cache, CacheBuilder, CacheReader, CacheStats};
 pub use device::{Device, DeviceHandle, LocalKey, Registration, RemoteKey, Span};
 pub use error::{Error, ErrorKind, Refused, Result, count_marks};
+pub use heap::{Heap, HeapStats};
+pub use host::{Host, Watcher};
 pub use local::{Local, LocalMut};
 pub use placement::*;
 pub use pool::{Magazine, Pool, PoolBuilder, PoolStats};

@@ -28,6 +28,16 @@ pub(crate) enum Shape<'a> {
     Pieces(&'a Batch),
 }
 
+impl Shape<'_> {
+    #[inline]
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        match self {
+            Self::Whole(buf) => buf.origin().check_writable(),
+            Self::Pieces(batch) => batch.check_writable(),
+        }
+    }
+}
+
 /// The memory that a request keeps alive.
 #[derive(Default)]
 pub(crate) enum Held {

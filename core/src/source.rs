@@ -101,10 +101,10 @@ pub unsafe trait Source: Send + Sync {
         core::hint::spin_loop();
     }
 
-    /// Makes every thread of this process execute a full fence, or returns false.
+    /// The operating system, for the metadata source of an OS crate.
     #[doc(hidden)]
-    fn fence_all_threads(&self) -> bool {
-        false
+    fn host(&self) -> Option<&'static dyn crate::Host> {
+        None
     }
 }
 
@@ -165,7 +165,7 @@ unsafe impl<S: Source + ?Sized> Source for &S {
         S::pause(self);
     }
 
-    fn fence_all_threads(&self) -> bool {
-        S::fence_all_threads(self)
+    fn host(&self) -> Option<&'static dyn crate::Host> {
+        S::host(self)
     }
 }

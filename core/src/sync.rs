@@ -17,7 +17,11 @@ use atomic::{AtomicBool, Ordering};
 #[cfg_attr(target_pointer_width = "64", repr(C, align(128)))]
 pub(crate) struct Apart<T>(pub(crate) T);
 
-/// A lock that may be held across system calls: its waiters sleep in [`Source::pause`].
+/// The spinning doubles this often, for some microseconds in all.
+const SPIN_ROUNDS: u32 = if cfg!(loom) { 1 } else { 8 };
+
+/// A lock that may be held across system calls: its waiters spin briefly, then sleep in
+/// [`Source::pause`].
 #[derive(Default)]
 pub(crate) struct Turn<T> {
     taken: AtomicBool,
@@ -28,16 +32,33 @@ pub(crate) struct Turn<T> {
 unsafe impl<T: Send> Sync for Turn<T> {}
 
 impl<T> Turn<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self { taken: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    #[inline]
     pub(crate) fn try_take(&self) -> Option<TurnGuard<'_, T>> {
         // Acquire pairs with the Release in `TurnGuard::drop`: we see the last holder's writes.
         let won = self.taken.compare_exchange(false, true, Ordering::Acquire, Ordering::Relaxed);
         won.is_ok().then(|| TurnGuard(self))
     }
 
+    #[inline]
     pub(crate) fn take(&self, host: &dyn Source) -> TurnGuard<'_, T> {
+        self.try_take().unwrap_or_else(|| self.wait(host))
+    }
+
+    #[cold]
+    fn wait(&self, host: &dyn Source) -> TurnGuard<'_, T> {
         loop {
-            if let Some(guard) = self.try_take() {
-                return guard;
+            for spins in (0..SPIN_ROUNDS).map(|round| 1 << round) {
+                (0..spins).for_each(|_| core::hint::spin_loop());
+                // Relaxed, with no partner: it only spares the holder's cache line a write.
+                if let Some(Some(guard)) =
+                    (!self.taken.load(Ordering::Relaxed)).then(|| self.try_take())
+                {
+                    return guard;
+                }
             }
             host.pause();
         }
@@ -63,6 +84,7 @@ impl<T> DerefMut for TurnGuard<'_, T> {
 }
 
 impl<T> Drop for TurnGuard<'_, T> {
+    #[inline]
     fn drop(&mut self) {
         // Release pairs with the Acquire in `Turn::try_take`.
         self.0.taken.store(false, Ordering::Release);

@@ -6,7 +6,6 @@
 
 use core::ops::Range;
 
-use crate::buf::check_cpu_access;
 use crate::meta::Shared;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{Buf, Result, Token, error, racy};
@@ -121,7 +120,7 @@ impl Window {
     /// Copies bytes out. A put that is arriving may show in part, so wait for its notification.
     #[inline]
     pub fn read_at(&self, offset: usize, into: &mut [u8]) -> Result<()> {
-        let from = self.at(offset, into.len())?;
+        let from = self.at(offset, into.len(), false)?;
         // SAFETY: `at` checked the source, and `into` is ours alone.
         unsafe { racy::copy(from, into.as_mut_ptr(), into.len()) };
         Ok(())
@@ -130,7 +129,7 @@ impl Window {
     /// Copies bytes in.
     #[inline]
     pub fn write_at(&self, offset: usize, from: &[u8]) -> Result<()> {
-        let to = self.at(offset, from.len())?;
+        let to = self.at(offset, from.len(), true)?;
         // SAFETY: `at` checked the destination, and a window lends no slice of it.
         unsafe { racy::copy(from.as_ptr(), to, from.len()) };
         Ok(())
@@ -163,7 +162,7 @@ impl Window {
 
     #[inline]
     fn aligned_at(&self, offset: usize, bytes: usize) -> Result<*mut u8> {
-        let word = self.at(offset, bytes)?;
+        let word = self.at(offset, bytes, true)?;
         crate::ensure!(
             word.addr().is_multiple_of(bytes),
             InvalidInput,
@@ -175,8 +174,8 @@ impl Window {
     }
 
     #[inline]
-    fn at(&self, offset: usize, bytes: usize) -> Result<*mut u8> {
-        check_cpu_access(self.0.buf.arena())?;
+    fn at(&self, offset: usize, bytes: usize, write: bool) -> Result<*mut u8> {
+        self.0.buf.check_cpu_access(write)?;
         check_range(offset as u64, bytes as u64, self.len() as u64)?;
         Ok(self.as_ptr().wrapping_add(offset))
     }

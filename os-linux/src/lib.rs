@@ -35,8 +35,10 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("rdmem-linux needs a 64-bit target");
 
+mod allocators;
 mod epoll;
 mod headroom;
+mod host;
 mod memfd;
 mod metadata;
 mod os;
@@ -44,7 +46,9 @@ mod pages;
 mod placing;
 mod sockets;
 mod transports;
+mod watcher;
 
+pub use allocators::{GlobalHeap, HeapAllocator};
 pub use epoll::{Epoll, QueueExt};
 pub use metadata::METADATA;
 pub use pages::Pages;

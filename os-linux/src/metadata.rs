@@ -5,7 +5,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use rdmem_core::{Metadata, Result, Source, error};
+use rdmem_core::{Host, Metadata, Result, Source, error};
 
 use crate::Pages;
 use crate::pages::{allow_access, reserve_addresses};
@@ -57,6 +57,10 @@ unsafe impl Source for Bookkeeping {
                 _ => Pages::private().release(start, layout),
             }
         }
+    }
+
+    fn host(&self) -> Option<&'static dyn Host> {
+        Some(&crate::host::Process)
     }
 
     fn pause(&self) {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rdmem_core::shm::ShmDriver;
-use rdmem_core::{Arena, ArenaBuilder, Queue, QueueBuilder, Result, error};
+use rdmem_core::{Arena, ArenaBuilder, Cache, CacheBuilder, Queue, QueueBuilder, Result, error};
 
 use crate::os::random;
 use crate::sockets::{Settings, Sockets};
@@ -49,6 +49,11 @@ impl Transports {
     /// Starts an arena whose buffers can be exposed over these transports.
     pub fn arena(&self) -> ArenaBuilder<Pages> {
         Arena::builder(METADATA, Pages::shared())
+    }
+
+    /// Starts a cache whose buffers can be used with these transports.
+    pub fn cache(&self) -> CacheBuilder {
+        Cache::builder(METADATA)
     }
 
     /// Starts a queue with a driver for each of these transports.

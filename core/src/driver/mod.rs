@@ -186,12 +186,13 @@ impl Exposure<'_> {
 
     /// The memory, and what peers may do to it.
     pub fn span(&self) -> Span {
-        Span { start: self.start(), bytes: self.buf.len(), remote_rights: self.rights }
+        let writable = self.buf.origin().check_writable().is_ok();
+        Span { start: self.start(), bytes: self.buf.len(), remote_rights: self.rights, writable }
     }
 
     /// False for memory that only a device can address.
     pub fn cpu_can_access(&self) -> bool {
-        self.buf.arena().cpu_can_access()
+        self.buf.check_cpu_access(false).is_ok()
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {

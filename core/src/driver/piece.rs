@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::{PeerSlot, RemoteSlot};
-use crate::buf::{Extent, Home, check_cpu_access};
+use crate::buf::{Extent, Home, Origin};
 use crate::{DeviceHandle, Registration, Result};
 
 /// What a piece does.
@@ -141,7 +141,7 @@ impl Piece {
     #[inline]
     pub unsafe fn local_for_cpu(&self) -> Result<*mut u8> {
         // SAFETY: an unfinished piece's request holds the buffer, which keeps its home alive.
-        self.part.home.map_or(Ok(()), |home| check_cpu_access(unsafe { &home.as_ref().arena }))?;
+        self.part.home.map_or(Ok(()), |home| unsafe { Origin::of(home) }.check_cpu_access())?;
         Ok(self.part.start.as_ptr())
     }
 
@@ -153,6 +153,6 @@ impl Piece {
     #[inline]
     pub unsafe fn registration(&self, device: &DeviceHandle) -> Option<Registration> {
         // SAFETY: an unfinished piece's request holds the buffer that `start` points into.
-        unsafe { self.part.home?.as_ref().arena.registration(self.part.start, device) }
+        unsafe { Origin::of(self.part.home?).registration(self.part.start, device) }
     }
 }

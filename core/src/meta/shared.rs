@@ -4,7 +4,7 @@
 //! near `SATURATED`, and the memory lives while it is not zero.
 
 use core::alloc::Layout;
-use core::mem::ManuallyDrop;
+use core::mem::{ManuallyDrop, offset_of};
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
@@ -52,6 +52,21 @@ impl<T> Shared<T> {
         coerce: fn(NonNull<Inner<T>>) -> NonNull<Inner<U>>,
     ) -> Shared<U> {
         Shared(coerce(ManuallyDrop::new(self).0))
+    }
+
+    /// The value's address, from which `from_ptr` can find the count.
+    #[inline]
+    pub(crate) fn as_ptr(&self) -> NonNull<T> {
+        // SAFETY: the field lies within the live allocation.
+        unsafe { self.0.byte_add(offset_of!(Inner<T>, value)).cast() }
+    }
+
+    /// # Safety
+    ///
+    /// `value` came from `as_ptr`, and the caller takes over a count that was forgotten.
+    pub(crate) unsafe fn from_ptr(value: NonNull<T>) -> Self {
+        // SAFETY: this undoes `as_ptr`.
+        Self(unsafe { value.byte_sub(offset_of!(Inner<T>, value)).cast() })
     }
 
     /// Gives the value if this is the only pointer to it.

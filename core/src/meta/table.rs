@@ -83,7 +83,19 @@ impl<T> Table<T> {
         Some(unsafe { self.start.add(self.len).read() })
     }
 
+    /// Removes a value, and puts the last in its place.
+    pub(crate) fn swap_remove(&mut self, index: usize) -> T
+    where
+        T: Copy,
+    {
+        let (removed, last) = (self[index], self[self.len - 1]);
+        self[index] = last;
+        self.len -= 1;
+        removed
+    }
+
     /// Gives the entry at `index`, after filling the table up to there with default values.
+    #[inline]
     pub(crate) fn grow_to(&mut self, index: usize) -> &mut T
     where
         T: Default,

@@ -91,7 +91,7 @@ unsafe impl Device for MockDevice {
         );
         ensure!(
             state.max_keys.is_none_or(|most| state.live.len() < most),
-            Device,
+            Exhausted,
             "the mock device has used all its {} keys; release some memory",
             state.live.len()
         );

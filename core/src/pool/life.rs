@@ -53,7 +53,7 @@ impl Life {
         let arena = blocks.arena.clone();
         let body = meta::allocate::<Body>(arena.meta(), 1)?;
         let member = Member::new(arena.identity(), reclaim);
-        let home = Home { arena: arena.clone(), release };
+        let home = Home::in_arena(&arena, release);
         let (closed, pins) = (AtomicBool::new(false), Apart(AtomicUsize::new(1)));
         // SAFETY: `body` is fresh room for one. It stays there until after `drop` has left the
         // budget, and `reclaim` expects just this pointer to its member.
@@ -138,7 +138,7 @@ unsafe fn unpin(body: NonNull<Body>, count: usize) {
     unsafe {
         // AcqRel pairs with itself: every other user's last touch precedes the destruction.
         if body.as_ref().pins.0.fetch_sub(count, Ordering::AcqRel) == count {
-            let meta = body.as_ref().home.arena.meta();
+            let meta = body.as_ref().home.meta;
             body.drop_in_place();
             meta::free(meta, body.cast(), Layout::new::<Body>());
         }
@@ -150,10 +150,11 @@ unsafe fn unpin(body: NonNull<Body>, count: usize) {
 /// # Safety
 ///
 /// `member` is the pointer with which an open pool joined.
-unsafe fn reclaim(member: NonNull<Member>) {
+unsafe fn reclaim(member: NonNull<Member>) -> bool {
     // SAFETY: `Life::new` derived the pointer from that of the whole body, which is alive.
     let body = unsafe { member.byte_sub(offset_of!(Body, member)).cast::<Body>().as_ref() };
     if let Some(mut growth) = body.blocks.growth.try_take() {
         body.blocks.trim(&mut growth, body.blocks.shape.first_blocks);
     }
+    false
 }

@@ -215,7 +215,7 @@ impl<L: Local> Request<'_, L> {
     #[inline]
     pub fn submit(self) -> Result<Ticket, Refused<L>> {
         if let (Shape::Whole(buf), Aim::Window(target), None) = (self.local.shape(), self.aim, self.notify)
-            && buf.arena().cpu_can_access()
+            && buf.check_cpu_access(self.op == Op::Get).is_ok()
             && let Ok(part) = checked_part(buf.extent(), self.range, target.offset)
             // SAFETY: `part` lies in `buf`, which we hold and the CPU can access. A get has a
             // `Buf` of its own, or a window, which lends no slice.
@@ -250,6 +250,9 @@ impl<L: Local> Request<'_, L> {
                 (Part::default(), batch.end())
             }
         };
+        if self.op == Op::Get {
+            self.local.shape().check_writable()?;
+        }
         let last = self.notify.map(|value| (Op::Notify(value), 0));
         let rights = if self.op == Op::Get { Rights::READ } else { Rights::WRITE };
         self.route(Plan { op: self.op, data, next_part: 0, base, last }, reach, rights)

@@ -86,6 +86,9 @@ impl Queue {
             InvalidInput,
             "a window for atomics must be aligned to 8 bytes; raise its pool's `align`"
         );
+        if rights != Rights::READ {
+            buf.origin().check_writable()?;
+        }
         let mut token = Writer::token(self.name, key, buf.len() as u64, rights);
         if let Some(shape) = ring_shape {
             token.section(RING_SECTION, |section| section.write(shape))?;

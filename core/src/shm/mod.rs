@@ -17,6 +17,7 @@ use core::time::Duration;
 
 pub use system::{Mapping, News, System};
 
+use crate::buf::Origin;
 use crate::direct::{Direct, Door};
 use crate::driver::{
     Capacity, Claim, Driver, DriverInfo, Exposure, Op, PeerSlot, Piece, RemoteSlot, Reports,
@@ -24,12 +25,12 @@ use crate::driver::{
 };
 use crate::meta::Table;
 use crate::sync::atomic::{Ordering, fence};
-use crate::{Error, ErrorKind, Metadata, Result, error};
+use crate::{Error, ErrorKind, Metadata, Result, Rights, Sharing, ensure, error};
 use layout::{Listing, Place, Sleeper, view};
 use link::Link;
 use remote::{Imported, peer_gone};
 use revoke::Exposed;
-use segments::Segments;
+use segments::{Segments, UNMAPPED};
 
 /// How stale our knowledge of peers' deaths may get while the queue is in use.
 const NEWS_EVERY: Duration = Duration::from_millis(10);
@@ -111,6 +112,17 @@ impl<S: System> ShmDriver<S> {
         }
     }
 
+    /// Counts a window in an arena, whose buffer the caller holds. Returns the arena's label.
+    fn enter(&mut self, sharing: Sharing) -> Result<u64> {
+        // SAFETY: the buffer keeps its arena and source alive.
+        let (label, is_new) =
+            self.segments.enter(sharing.id, || unsafe { self.system.adopt(sharing) })?;
+        for link in self.links.iter_mut().flatten().filter(|_| is_new) {
+            link.segments_sent &= !segments::bit_of(label);
+        }
+        Ok(label)
+    }
+
     #[inline(always)]
     fn read_news_if_due(&mut self, coarse: bool) {
         if self.system.now_ns(coarse) >= self.news_due_ns[usize::from(coarse)] {
@@ -172,7 +184,7 @@ impl<S: System> ShmDriver<S> {
             };
             let Some(reach) = remote.resolve(link)? else { return Ok(Fate::Later) };
             // SAFETY: it is the window that the piece names; the rest is the caller's duty.
-            if let Some(value) = unsafe { reach.perform(piece) }? {
+            if let Some(value) = unsafe { reach.perform(piece, &mut self.system) }? {
                 return Ok(Fate::Fetched(value));
             }
         }
@@ -255,23 +267,25 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn expose(&mut self, window: &Exposure<'_>, token: &mut Section<'_>) -> Result<()> {
-        let sharing =
-            window.buf.arena().sharing(window.start()).filter(|_| window.cpu_can_access());
-        let (sharing, offset) = sharing.ok_or(error!(
+        let sharing = window.buf.origin().arena().and_then(|arena| arena.sharing(window.start()));
+        let is_users = matches!(window.buf.origin(), Origin::Cache(_));
+        ensure!(
+            window.cpu_can_access() && (sharing.is_some() || is_users),
             Unsupported,
             "other processes cannot map this buffer; take it from an arena over shared pages, \
              such as `Transports::arena` makes"
-        ))?;
+        );
+        ensure!(
+            sharing.is_some() || !window.rights.contains(Rights::ATOMIC),
+            Unsupported,
+            "shared memory has no atomics on memory that peers cannot map; leave that right out, \
+             or take the buffer from `Transports::arena`"
+        );
         token.write(&window.slot.0.to_le_bytes())?;
-        // SAFETY: the window's buffer keeps its arena and source alive.
-        let (segment, is_new) =
-            self.segments.enter(sharing.id, || unsafe { self.system.adopt(sharing) })?;
-        if is_new {
-            self.links
-                .iter_mut()
-                .flatten()
-                .for_each(|link| link.segments_sent &= !segments::bit_of(segment));
-        }
+        let (segment, offset) = match sharing {
+            Some((sharing, offset)) => (self.enter(sharing)?, offset),
+            None => (UNMAPPED, window.start().expose_provenance().get()),
+        };
         let key = window.key as usize;
         *self.windows.grow_to(window.slot.index()) = Exposed { key, segment, ..Exposed::default() };
         let place = Place { segment, offset, bytes: window.buf.len(), rights: window.rights };
@@ -389,12 +403,11 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn direct(&mut self, remote: RemoteSlot) -> Poll<Option<Direct>> {
-        let tireless =
-            |remote: &Imported<_>| Some(remote.reach.as_ref()?.direct.tireless(remote.listing));
-        self.remotes[remote.index()]
-            .as_ref()
-            .and_then(tireless)
-            .map_or(Poll::Pending, |it| Poll::Ready(Some(it)))
+        let Some(Imported { reach: Some(reach), listing, .. }) = &self.remotes[remote.index()]
+        else {
+            return Poll::Pending;
+        };
+        Poll::Ready(reach.segment.as_ref().map(|_| reach.direct.tireless(*listing)))
     }
 
     fn look_for_deaths(&mut self) {

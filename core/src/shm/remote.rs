@@ -1,11 +1,16 @@
 //! Finds a peer's window in the memory that the peer has sent, and moves pieces to and from it.
 //!
-//! Invariant: a `Reach` lies within a writable mapping that it keeps alive, and is as long as the
-//! token claimed. The queue keeps every piece within that claim.
+//! Invariant: a `Reach` with a segment lies within that writable mapping, and is as long as the
+//! token claimed. The queue keeps every piece within that claim. One with no segment has an
+//! address in the peer, which only the system follows.
 
+use core::num::NonZero;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use super::layout::Place;
 use super::link::{Link, MailboxMapping};
+use super::segments::UNMAPPED;
 use super::{Mapping, System};
 use crate::direct::Direct;
 use crate::driver::{Claim, Op, Piece};
@@ -22,7 +27,8 @@ pub(super) struct Imported<M> {
 pub(super) struct Reach<M> {
     pub(super) direct: Direct,
     outbox: Shared<MailboxMapping<M>>,
-    _listings_and_segment: [Shared<M>; 2],
+    pub(super) segment: Option<Shared<M>>,
+    _listings: Shared<M>,
 }
 
 fn revoked() -> Error {
@@ -61,29 +67,31 @@ impl<M: Mapping> Imported<M> {
             place.bytes,
             bytes
         );
-        let Some(segment) = link.segment(place.segment) else { return Ok(None) };
-        let memory = segment.memory();
-        ensure!(
-            place.offset.checked_add(place.bytes).is_some_and(|end| end <= memory.len()),
-            PeerLost,
-            "the peer lists a window of {} bytes at {} in memory of {}; disconnect it",
-            place.bytes,
-            place.offset,
-            memory.len()
-        );
-        // SAFETY: the offset lies within the mapping, and the `Reach` keeps the gate and the door
-        // mapped until the driver's `release`, after which no copy of the `Direct` is used.
-        let direct = unsafe {
-            Direct::new(
-                memory.cast().add(place.offset),
-                key as usize,
-                &listing.gate,
-                &outbox.door.0,
-            )
+        let (segment, start) = match link.segment(place.segment) {
+            Some(segment) => (Some(segment.clone()), start_in(segment.memory(), &place)?),
+            None if place.segment == UNMAPPED => {
+                (None, NonNull::without_provenance(NonZero::new(place.offset).ok_or(revoked())?))
+            }
+            None => return Ok(None),
         };
-        let _listings_and_segment = [listings.clone(), segment.clone()];
-        Ok(Some(Reach { direct, outbox: outbox.clone(), _listings_and_segment }))
+        // SAFETY: the `Reach` keeps the gate and the door mapped until the driver's `release`,
+        // after which no copy of the `Direct` is used.
+        let direct = unsafe { Direct::new(start, key as usize, &listing.gate, &outbox.door.0) };
+        Ok(Some(Reach { direct, outbox: outbox.clone(), segment, _listings: listings.clone() }))
     }
+}
+
+fn start_in(memory: NonNull<[u8]>, place: &Place) -> Result<NonNull<u8>> {
+    ensure!(
+        place.offset.checked_add(place.bytes).is_some_and(|end| end <= memory.len()),
+        PeerLost,
+        "the peer lists a window of {} bytes at {} in memory of {}; disconnect it",
+        place.bytes,
+        place.offset,
+        memory.len()
+    );
+    // SAFETY: the offset lies within the mapping.
+    Ok(unsafe { memory.cast().add(place.offset) })
 }
 
 impl<M: Mapping> Reach<M> {
@@ -93,11 +101,29 @@ impl<M: Mapping> Reach<M> {
     ///
     /// The piece names this window, and has not been finished.
     #[inline]
-    pub(super) unsafe fn perform(&mut self, piece: &Piece) -> Result<Option<u64>> {
+    pub(super) unsafe fn perform(
+        &mut self,
+        piece: &Piece,
+        system: &mut impl System,
+    ) -> Result<Option<u64>> {
         // SAFETY: the caller's duty.
         let local = unsafe { piece.local_for_cpu() }?;
+        let is_mapped = self.segment.is_some();
         let access = |start: *mut u8| {
             let at = start.wrapping_add(piece.offset() as usize);
+            if !is_mapped {
+                ensure!(
+                    matches!(piece.op(), Op::Put | Op::Get),
+                    Unsupported,
+                    "a ring cannot lie in memory that peers cannot map; take its buffer from \
+                     `Transports::arena`"
+                );
+                let local = ptr::slice_from_raw_parts_mut(local, piece.bytes());
+                // SAFETY: the piece's request owns the local range, and the window is open.
+                let copied =
+                    unsafe { system.copy(piece.peer(), local, at.addr(), piece.op() == Op::Put) };
+                return copied.map(|()| None);
+            }
             let align = match piece.op() {
                 Op::FetchAdd(_) | Op::CompareSwap { .. } => 8,
                 Op::Signal(_) => 4,

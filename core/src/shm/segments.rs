@@ -6,6 +6,9 @@ use crate::{Result, error};
 /// One for each bit of `Link::segments_sent`.
 pub(super) const MAX_SEGMENTS: usize = 64;
 
+/// The label of the user's own memory, which no peer maps. A window's offset there is its address.
+pub(super) const UNMAPPED: u64 = 0;
+
 struct Segment<O> {
     id: u64,
     /// Equal to the segment's index modulo `MAX_SEGMENTS`, and never repeated.
@@ -47,7 +50,9 @@ impl<O> Segments<O> {
     }
 
     pub(super) fn leave(&mut self, label: u64) {
-        self.0[label as usize % MAX_SEGMENTS].windows -= 1;
+        if label != UNMAPPED {
+            self.0[label as usize % MAX_SEGMENTS].windows -= 1;
+        }
     }
 
     /// The bit, label and object of each segment that has a window.

@@ -42,6 +42,24 @@ pub unsafe trait System: Send + 'static {
     /// Passes an object to the peer. False means: try again later.
     fn send(&mut self, peer: PeerSlot, label: u64, object: &Self::Object) -> Result<bool>;
 
+    /// Copies all of `local` to `address` in the peer's process, or from there unless `put`.
+    ///
+    /// # Safety
+    ///
+    /// `local` is the caller's to read, or to write unless `put`. The peer has exposed the rest.
+    unsafe fn copy(
+        &mut self,
+        _peer: PeerSlot,
+        _local: *mut [u8],
+        _address: usize,
+        _put: bool,
+    ) -> Result<()> {
+        Err(crate::error!(
+            Unsupported,
+            "this system cannot copy between processes; expose shared pages"
+        ))
+    }
+
     /// Makes the peer's wait handle ready.
     fn wake(&mut self, peer: PeerSlot);
 

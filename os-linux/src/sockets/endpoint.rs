@@ -33,7 +33,9 @@ pub(super) struct Endpoint {
     listener: Option<(OwnedFd, Name)>,
     incoming: Option<OwnedFd>,
     pub(super) outgoing: Option<OwnedFd>,
-    process: Option<OwnedFd>,
+    pub(super) process: Option<OwnedFd>,
+    /// The peer's number here, or 0 if it is outside our pid namespace.
+    pub(super) pid: libc::pid_t,
 }
 
 impl Endpoint {
@@ -62,6 +64,7 @@ impl Endpoint {
             incoming: None,
             outgoing: None,
             process: None,
+            pid: 0,
         })
     }
 
@@ -88,6 +91,7 @@ impl Endpoint {
         );
         connect(&outgoing, &socket_address(name)?).or_error(unreachable)?;
         check_user(&outgoing, settings)?;
+        self.pid = socket::credentials(&outgoing)?.pid;
         self.process = socket::watch_process(&outgoing)?;
         self.greeting = [self.secret, secret];
         self.outgoing = Some(outgoing);

@@ -1,6 +1,7 @@
 //! The system calls behind the core's shared-memory driver.
 #![allow(unsafe_code)]
 
+mod across;
 mod endpoint;
 mod name;
 mod socket;
@@ -100,6 +101,18 @@ unsafe impl System for Sockets {
                 .map(|()| true)
                 .or_error(error!(System, "cannot send memory to a peer: {os}; allow `sendmsg`")),
         }
+    }
+
+    unsafe fn copy(
+        &mut self,
+        peer: PeerSlot,
+        local: *mut [u8],
+        address: usize,
+        put: bool,
+    ) -> Result<()> {
+        let endpoint = self.endpoints.get(peer.index()).and_then(Option::as_ref);
+        // SAFETY: our caller has the same duties.
+        unsafe { across::copy(endpoint.ok_or(across::gone())?, local, address, put) }
     }
 
     fn wake(&mut self, peer: PeerSlot) {

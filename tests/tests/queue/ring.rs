@@ -214,8 +214,8 @@ fn a_blocked_writer_learns_that_the_reader_has_dropped_its_ring(transport: Trans
     ours.try_send(&mut pair.sender, b"1").unwrap();
     flush(&mut pair);
     drop(theirs);
-    pair.target.poll();
-    assert_error(ours.send(&mut pair.sender, b"2", Duration::MAX), Revoked, &[]);
+    while pair.target.poll().is_some() {}
+    assert_error(ours.send(&mut pair.sender, b"2", LIMIT), Revoked, &[]);
 }
 
 #[test]

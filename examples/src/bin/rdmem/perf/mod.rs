@@ -1,5 +1,7 @@
 //! `rdmem perf`: runs sections of workloads in rounds, and prints each one's median and range.
 
+mod cache;
+mod heap;
 mod pool;
 mod shm;
 mod timing;
@@ -30,6 +32,10 @@ pub(crate) struct Options {
 enum Section {
     /// Allocating and freeing blocks, with a magazine (rdmem) and without (rdmem-shared).
     Pool,
+    /// Replacing buffers of random sizes.
+    Heap,
+    /// Hits in the registration cache, in explicit mode (rdmem) and watched (rdmem-watched).
+    Cache,
     /// Puts and gets between two processes over shared memory.
     Shm,
 }
@@ -51,6 +57,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for section in if all { Section::value_variants() } else { &options.sections } {
         let (name, round): (_, Round) = match section {
             Section::Pool => ("pool", pool::round),
+            Section::Heap => ("heap", heap::round),
+            Section::Cache => ("cache", cache::round),
             Section::Shm => ("shm", shm::round),
         };
         let rounds = (0..options.rounds.get()).map(|_| round(cpus)).collect::<Result<Vec<_>>>()?;
