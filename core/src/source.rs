@@ -4,7 +4,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use crate::{Result, ensure};
+use crate::{Placement, PlacementReport, Result, ensure};
 
 /// The source of rdmem's own bookkeeping, which stays out of reach of peers and devices.
 pub type Metadata = &'static dyn Source;
@@ -22,7 +22,8 @@ pub type Metadata = &'static dyn Source;
 ///   it can be read and written until it is decommitted or released.
 /// - `zero` and `copy` do just what they say when they succeed, and leave `from` and every byte
 ///   outside their ranges alone.
-/// - `page_bytes`, `cpu_can_access` and, once reserved, `sharing` never change their answers.
+/// - `page_bytes` and `cpu_can_access` never change their answers while there is a reservation,
+///   nor `sharing` for an address while that is committed.
 pub unsafe trait Source: Send + Sync {
     /// The unit of `commit` and `decommit`: a power of two.
     fn page_bytes(&self) -> usize;
@@ -90,9 +91,26 @@ pub unsafe trait Source: Send + Sync {
         Ok(())
     }
 
-    /// How other processes can map the reservation, if they can.
+    /// Takes on a placement for the one reservation that follows, with pages of `max_page_bytes`
+    /// at most. False means that this source cannot place its memory.
     #[doc(hidden)]
-    fn sharing(&self) -> Option<Sharing> {
+    fn place(&mut self, _placement: &Placement, _max_page_bytes: usize) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Checks that a committed range is still placed as required, now that devices have pinned it.
+    #[doc(hidden)]
+    fn confirm(&self, _start: NonNull<u8>, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds to `report` what can be seen of the committed parts of a reservation.
+    #[doc(hidden)]
+    fn locate(&self, _start: NonNull<u8>, _bytes: usize, _report: &mut PlacementReport) {}
+
+    /// How other processes can map the committed range that has `address`, if they can.
+    #[doc(hidden)]
+    fn sharing(&self, _address: NonNull<u8>) -> Option<Sharing> {
         None
     }
 
@@ -108,7 +126,7 @@ pub unsafe trait Source: Send + Sync {
     }
 }
 
-/// A system object that holds a source's only reservation, from its offset 0.
+/// A system object whose offsets are those of a source's only reservation.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
 pub struct Sharing {
@@ -118,7 +136,8 @@ pub struct Sharing {
     pub id: u64,
 }
 
-// SAFETY: each method passes the call to a source that keeps the contract.
+// SAFETY: each method passes the call to a source that keeps the contract. `place` is left out,
+// because a borrowed source may serve other arenas too.
 unsafe impl<S: Source + ?Sized> Source for &S {
     fn page_bytes(&self) -> usize {
         S::page_bytes(self)
@@ -157,8 +176,16 @@ unsafe impl<S: Source + ?Sized> Source for &S {
         unsafe { S::copy(self, from, to, bytes) }
     }
 
-    fn sharing(&self) -> Option<Sharing> {
-        S::sharing(self)
+    fn confirm(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
+        S::confirm(self, start, bytes)
+    }
+
+    fn locate(&self, start: NonNull<u8>, bytes: usize, report: &mut PlacementReport) {
+        S::locate(self, start, bytes, report);
+    }
+
+    fn sharing(&self, address: NonNull<u8>) -> Option<Sharing> {
+        S::sharing(self, address)
     }
 
     fn pause(&self) {

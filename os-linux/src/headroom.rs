@@ -2,11 +2,10 @@
 //!
 //! It does not use the global allocator, which may be the very thing that is growing.
 
-use std::ffi::CStr;
-use std::io::Write;
-
 use rdmem_core::{Result, ensure};
-use rustix::fs::{Mode, OFlags, open};
+
+use crate::Machine;
+use crate::placing::text::{TEXT_BYTES, number, read, row};
 
 /// Where one version of control groups keeps a group's figures.
 struct Hierarchy {
@@ -39,9 +38,11 @@ const HIERARCHIES: [Hierarchy; 2] = [
 /// Left over for page tables, and for the rest of the process to carry on.
 const MARGIN_BYTES: u64 = 8 << 20;
 
-/// Fails if committing `bytes` would leave the machine or the control group without memory.
-pub(crate) fn check(bytes: usize) -> Result<()> {
-    let available = available_bytes("").saturating_sub(MARGIN_BYTES + bytes as u64 / 256);
+/// Fails if committing `bytes` would leave the machine, the control group or the nodes that we are
+/// kept to without memory. `obeys_thread` says that the range has no NUMA policy of its own.
+pub(crate) fn check(bytes: usize, obeys_thread: bool) -> Result<()> {
+    let margin = MARGIN_BYTES + bytes as u64 / 256;
+    let available = available_bytes("").saturating_sub(margin);
     ensure!(
         bytes as u64 <= available,
         OutOfMemory,
@@ -50,12 +51,22 @@ pub(crate) fn check(bytes: usize) -> Result<()> {
         bytes,
         available
     );
+    let Some(nodes) = Machine::new().confinement(obeys_thread) else { return Ok(()) };
+    let available = Machine::new().spare_on(&nodes).saturating_sub(margin);
+    ensure!(
+        bytes as u64 <= available,
+        OutOfMemory,
+        "cannot commit {} bytes: the nodes that this thread is kept to have only {} to spare; \
+         free some memory, or widen `cpuset.mems` or `numactl --membind`",
+        bytes,
+        available
+    );
     Ok(())
 }
 
 /// The least of what the machine and each enclosing control group have left, under `root`.
-fn available_bytes(root: &str) -> u64 {
-    let text = &mut [0; 4096];
+pub(crate) fn available_bytes(root: &str) -> u64 {
+    let text = &mut [0; TEXT_BYTES];
     let meminfo = read(format_args!("{root}/proc/meminfo"), text);
     let machine = meminfo.and_then(|text| row(text, "MemAvailable:"));
     let mut least = machine.map_or(u64::MAX, |kib| kib.saturating_mul(1024));
@@ -76,30 +87,13 @@ fn available_bytes(root: &str) -> u64 {
 impl Hierarchy {
     /// What a group has left, if it has a limit that could bring the figure below `least`.
     fn left_in(&self, root: &str, group: &str, least: u64) -> Option<u64> {
-        let (mount, text) = (self.mount, &mut [0; 4096]);
-        let mut number = |file| {
-            read(format_args!("{root}{mount}{group}/{file}"), text)?.trim().parse::<u64>().ok()
-        };
+        let (mount, text) = (self.mount, &mut [0; TEXT_BYTES]);
+        let number = |file| number(format_args!("{root}{mount}{group}/{file}"));
         let unused = number(self.limit)?.saturating_sub(number(self.usage)?);
         let stat = (unused < least)
             .then(|| read(format_args!("{root}{mount}{group}/memory.stat"), text))??;
         Some(unused + self.cache.iter().filter_map(|name| row(stat, name)).sum::<u64>())
     }
-}
-
-/// The number that follows `name` at the start of a line.
-fn row(text: &str, name: &str) -> Option<u64> {
-    let mut rows = text.lines().map(str::split_whitespace);
-    rows.find_map(|mut words| (words.next() == Some(name)).then(|| words.next()?.parse().ok())?)
-}
-
-/// The start of a file.
-fn read<'a>(path: std::fmt::Arguments<'_>, text: &'a mut [u8]) -> Option<&'a str> {
-    write!(&mut text[..], "{path}\0").ok()?;
-    let path = CStr::from_bytes_until_nul(text).ok()?;
-    let file = open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let bytes = rustix::io::read(file, &mut *text).ok()?;
-    std::str::from_utf8(&text[..bytes]).ok()
 }
 
 #[cfg(test)]

@@ -13,21 +13,37 @@ use rustix::process::{Resource, getrlimit};
 
 use crate::os::OrError;
 
-/// Makes sparse memory of a size that no one can change.
-pub(crate) fn create(bytes: usize) -> Result<OwnedFd> {
-    // Past this limit the kernel would not only refuse, but send SIGXFSZ.
+/// Fails if a file may not have this size. The kernel would not only refuse, but send SIGXFSZ.
+pub(crate) fn check_size(bytes: usize) -> Result<()> {
     let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
     ensure!(
         bytes as u64 <= limit,
         OutOfMemory,
-        "shared memory of {} bytes exceeds the file-size limit of {}; raise `ulimit -f`",
+        "{} bytes of shared, huge or file-backed memory exceed the file-size limit of {}; \
+         raise `ulimit -f`",
         bytes,
         limit
     );
+    Ok(())
+}
+
+/// Makes sparse memory of a size that no one can change.
+pub(crate) fn create(bytes: usize) -> Result<OwnedFd> {
+    create_with(MemfdFlags::empty(), bytes)
+}
+
+/// The same in huge pages, which it takes from the kernel's pool as they are first touched.
+pub(crate) fn create_huge(bytes: usize, page_bytes: usize) -> Result<OwnedFd> {
+    let size = MemfdFlags::from_bits_retain(page_bytes.ilog2() << libc::MFD_HUGE_SHIFT);
+    create_with(MemfdFlags::HUGETLB | size, bytes)
+}
+
+fn create_with(flags: MemfdFlags, bytes: usize) -> Result<OwnedFd> {
+    check_size(bytes)?;
     let failed =
         error!(System, "cannot make {} bytes of shared memory: {os}; allow `memfd_create`", bytes);
-    let fd =
-        memfd_create(c"rdmem", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).or_error(failed)?;
+    let flags = flags | MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+    let fd = memfd_create(c"rdmem", flags).or_error(failed)?;
     ftruncate(&fd, bytes as u64).or_error(failed)?;
     seal(&fd, SealFlags::SHRINK | SealFlags::GROW)?;
     Ok(fd)
@@ -59,11 +75,20 @@ impl Mapping {
             .or_error(error!(System, "cannot size shared memory: {os}; allow `fstat`"))?;
         let bytes = size.st_size as usize;
         let access = if writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+        // Otherwise the kernel would set huge pages aside for all that the owner has not committed.
+        let flags = MapFlags::SHARED | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses an address that nothing uses.
-        let start = unsafe { mmap(ptr::null_mut(), bytes, access, MapFlags::SHARED, fd, 0) };
+        let start = unsafe { mmap(ptr::null_mut(), bytes, access, flags, fd, 0) };
         let start = mapped(start, bytes)?;
         Ok(Self(NonNull::slice_from_raw_parts(start, bytes)))
     }
+}
+
+/// Fails if a file's system cannot map it for writing.
+pub(crate) fn try_mapping(fd: impl AsFd) -> rustix::io::Result<()> {
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel chooses an address that nothing uses, and nothing sees the mapping.
+    unsafe { munmap(mmap(ptr::null_mut(), 1, access, MapFlags::SHARED, fd, 0)?, 1) }
 }
 
 /// Checks the result of an `mmap` of `bytes`.

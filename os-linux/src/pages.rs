@@ -1,12 +1,13 @@
-//! The source of an arena's memory: anonymous pages, or pages that peers can map.
+//! The source of an arena's memory: anonymous pages, or pages that peers can map, placed or not.
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
-use rdmem_core::{Result, Sharing, Source, error};
+use rdmem_core::{Error, Placement, PlacementReport, Result, Sharing, Source, ensure, error};
 use rustix::fs::SealFlags;
 use rustix::mm::{
     Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mmap, mmap_anonymous, mprotect, munmap,
@@ -16,59 +17,170 @@ use rustix::param::page_size;
 use crate::headroom;
 use crate::memfd::{self, mapped};
 use crate::os::{Maker, OrError, random};
+use crate::placing::{self, Overlay, Plan};
 
 /// A reservation is aligned to its own size up to this, so that pools can align blocks as far.
 const MAX_NATURAL_ALIGN: usize = 1 << 30;
 
-/// The kernel's ordinary pages, as the [`Source`] of one arena.
+/// The kernel's pages, as the [`Source`] of one arena.
 ///
 /// Committing fills the pages in, so a shortage is an error then, and never a signal later.
 #[derive(Debug)]
 pub struct Pages {
     /// `None` for private pages. Shared ones get their file with their only reservation.
     shared: Option<OnceLock<Shared>>,
+    plan: Option<Plan>,
 }
 
 #[derive(Debug)]
 struct Shared {
     file: OwnedFd,
     id: u64,
+    base: usize,
     maker: Maker,
 }
 
 impl Pages {
     /// Anonymous pages, which no other process can map.
     pub const fn private() -> Self {
-        Self { shared: None }
+        Self { shared: None, plan: None }
     }
 
     /// Pages that can be exposed over shared memory. Every peer of a queue that exposes one of
     /// them maps the whole arena, so keep private data in another.
     pub const fn shared() -> Self {
-        Self { shared: Some(OnceLock::new()) }
+        Self { shared: Some(OnceLock::new()), plan: None }
     }
 
-    /// Puts a new file behind a range that `reserve_addresses` has just returned.
-    fn attach(slot: &OnceLock<Shared>, start: NonNull<u8>, bytes: usize) -> Result<()> {
-        let file = memfd::create(bytes)?;
-        memfd::seal(&file, SealFlags::SEAL)?;
-        let flags = MapFlags::SHARED | MapFlags::FIXED;
-        // SAFETY: it replaces only our own reservation, which nothing uses yet.
-        let result =
-            unsafe { mmap(start.as_ptr().cast(), bytes, ProtFlags::empty(), flags, &file, 0) };
-        mapped(result, bytes)?;
-        let shared =
-            Shared { file, id: u64::from_ne_bytes(random()?), maker: Maker::this_process() };
-        slot.set(shared)
-            .map_err(|_| error!(InvalidInput, "shared pages serve one arena; make another `Pages`"))
+    /// Makes the files behind a range that `reserve_addresses` has just returned.
+    fn attach(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
+        if let Some(slot) = &self.shared {
+            let file = memfd::create(bytes)?;
+            memfd::seal(&file, SealFlags::SEAL)?;
+            // SAFETY: it is our own reservation, which nothing uses yet.
+            unsafe { replace(start, bytes, Some((&file, 0))) }?;
+            let (id, base) = (u64::from_ne_bytes(random()?), start.addr().get());
+            slot.set(Shared { file, id, base, maker: Maker::this_process() }).map_err(|_| {
+                error!(InvalidInput, "shared pages serve one arena; make another `Pages`")
+            })?;
+        }
+        self.plan.as_ref().map_or(Ok(()), |plan| plan.attach(&addresses(start, bytes)))
+    }
+
+    fn shared_file(&self) -> Option<&Shared> {
+        self.shared.as_ref()?.get()
+    }
+
+    fn overlay(&self) -> Option<&Overlay> {
+        self.plan.as_ref()?.overlay()
+    }
+
+    /// The overlay, if the committed range that has `address` is mapped from it.
+    fn overlay_at(&self, address: NonNull<u8>) -> Option<&Overlay> {
+        self.overlay().filter(|overlay| overlay.covers(address.addr().get()))
     }
 
     fn is_inherited(&self) -> bool {
-        self.shared
-            .as_ref()
-            .and_then(OnceLock::get)
-            .is_some_and(|shared| shared.maker.is_another_process())
+        let maker = self.shared_file().map(|shared| shared.maker);
+        maker.or(self.overlay().map(|overlay| overlay.maker)).is_some_and(Maker::is_another_process)
     }
+
+    /// Commits a range from huge pages or a file. A failure leaves it mapped with no access.
+    ///
+    /// # Safety
+    ///
+    /// As for `commit`.
+    unsafe fn commit_over(
+        &self,
+        (plan, overlay): (&Plan, &Overlay),
+        start: NonNull<u8>,
+        bytes: usize,
+    ) -> Result<()> {
+        let range = addresses(start, bytes);
+        let failed = error!(
+            OutOfMemory,
+            "too few huge pages are free for {} more bytes; raise \
+             /sys/kernel/mm/hugepages/hugepages-{}kB/nr_hugepages, or the container's limit on them",
+            bytes,
+            plan.page_bytes >> 10
+        );
+        // SAFETY: the caller passes whole pages of our reservation, which nothing uses.
+        let committed = unsafe {
+            replace(start, bytes, Some((&overlay.file, overlay.offset_of(range.start))))?;
+            if overlay.is_huge() {
+                plan.commit_huge(&range, || fill(start, bytes, failed))
+            } else {
+                overlay.allocate(&range).and_then(|()| allow_access(start, bytes))
+            }
+        };
+        committed.map(|()| overlay.mark(&range, true)).inspect_err(|_| {
+            overlay.discard(&range);
+            // SAFETY: as above.
+            unsafe { deny_access(start, bytes) };
+        })
+    }
+
+    /// Commits a range from anonymous pages, or from the shared file.
+    ///
+    /// # Safety
+    ///
+    /// As for `commit`, and the range is not mapped from the overlay.
+    unsafe fn commit_ordinary(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
+        let failed = error!(
+            OutOfMemory,
+            "cannot fill in {} bytes: {os}; free some memory, and use Linux 5.14 or later", bytes
+        );
+        // SAFETY: the caller passes whole pages of our reservation, which nothing uses.
+        let fill = || unsafe { fill(start, bytes, failed) };
+        let committed = match &self.plan {
+            Some(plan) => plan.commit_ordinary(&addresses(start, bytes), fill),
+            None => headroom::check(bytes, true).and_then(|()| fill()),
+        };
+        committed.inspect_err(|_| {
+            // SAFETY: as above. Nothing has been written, so pages that stay are still zeros.
+            unsafe {
+                self.discard(start, bytes);
+                deny_access(start, bytes);
+            }
+        })
+    }
+
+    /// Gives ordinary pages back, which makes them zeros. False means that they are locked.
+    ///
+    /// # Safety
+    ///
+    /// The range is whole pages of our reservation, which nothing uses.
+    unsafe fn discard(&self, start: NonNull<u8>, bytes: usize) -> bool {
+        let advice =
+            if self.shared.is_some() { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
+        // SAFETY: the caller's duty.
+        unsafe { madvise(start.as_ptr().cast(), bytes, advice) }.is_ok()
+    }
+}
+
+fn addresses(start: NonNull<u8>, bytes: usize) -> Range<usize> {
+    start.addr().get()..start.addr().get() + bytes
+}
+
+/// Maps a file at an offset, or else anonymous pages, over a range, with no access.
+///
+/// It reserves no huge page: a mapping that failed for lack of them would leave a hole in the
+/// reservation, which another thread could take.
+///
+/// # Safety
+///
+/// The range is whole pages of the caller's own mapping, which nothing uses.
+unsafe fn replace(start: NonNull<u8>, bytes: usize, file: Option<(&OwnedFd, u64)>) -> Result<()> {
+    let (at, none) = (start.as_ptr().cast(), ProtFlags::empty());
+    let flags = MapFlags::FIXED | MapFlags::NORESERVE;
+    // SAFETY: the caller's duty.
+    let result = unsafe {
+        match file {
+            Some((file, offset)) => mmap(at, bytes, none, flags | MapFlags::SHARED, file, offset),
+            None => mmap_anonymous(at, bytes, none, flags | MapFlags::PRIVATE),
+        }
+    };
+    mapped(result, bytes).map(drop)
 }
 
 /// Maps addresses with no access and no memory behind them.
@@ -105,12 +217,39 @@ pub(crate) unsafe fn allow_access(start: NonNull<u8>, bytes: usize) -> Result<()
     ))
 }
 
+/// # Safety
+///
+/// The range is whole pages of the caller's own mapping, which nothing uses.
+unsafe fn deny_access(start: NonNull<u8>, bytes: usize) {
+    // SAFETY: the caller's duty. If it fails, the range only stays accessible.
+    unsafe { mprotect(start.as_ptr().cast(), bytes, MprotectFlags::empty()) }.ok();
+}
+
+/// Allows access to a range and takes its pages now, where a shortage is `failed` and no signal.
+///
+/// # Safety
+///
+/// The range is whole pages of the caller's own mapping.
+unsafe fn fill(start: NonNull<u8>, bytes: usize, failed: Error) -> Result<()> {
+    // SAFETY: the caller's duty. Filling pages in does not change what they hold.
+    unsafe {
+        allow_access(start, bytes)?;
+        let populate = || madvise(start.as_ptr().cast(), bytes, Advice::LinuxPopulateWrite);
+        rustix::io::retry_on_intr(populate).or_error(failed)
+    }
+}
+
 // SAFETY: each reservation is a mapping of its own. Its pages are zero when they are new, and
-// `decommit` discards them. `commit` fills them in, and the file cannot shrink, so no later touch
-// faults.
+// `decommit` discards them. `commit` fills them in or takes their blocks, and our files never
+// shrink, so no later touch faults.
 unsafe impl Source for Pages {
     fn page_bytes(&self) -> usize {
-        page_size()
+        self.plan.as_ref().map_or_else(page_size, |plan| plan.page_bytes)
+    }
+
+    fn place(&mut self, placement: &Placement, max_page_bytes: usize) -> Result<bool> {
+        self.plan = Some(Plan::new(placement, max_page_bytes)?);
+        Ok(true)
     }
 
     fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
@@ -118,9 +257,7 @@ unsafe impl Source for Pages {
         // The natural alignment needs spare addresses for a moment, which a limit may deny.
         let start = reserve_addresses(layout, layout.align().max(natural))
             .or_else(|_| reserve_addresses(layout, layout.align()))?;
-        if let Some(slot) = &self.shared
-            && let Err(error) = Self::attach(slot, start, layout.size())
-        {
+        if let Err(error) = self.attach(start, layout.size()) {
             // SAFETY: we have just reserved it, and nobody else has seen it.
             unsafe { self.release(start, layout) };
             return Err(error);
@@ -129,24 +266,24 @@ unsafe impl Source for Pages {
     }
 
     unsafe fn commit(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
-        rdmem_core::ensure!(
+        ensure!(
             !self.is_inherited(),
             WrongOwner,
-            "this shared arena belongs to the parent process; build a new one after forking"
+            "this arena's memory belongs to the parent process; build a new one after forking"
         );
-        headroom::check(bytes)?;
-        // SAFETY: the caller passes whole pages of our reservation, which nothing uses.
+        // SAFETY: the caller passes whole pages of our reservation, which nothing uses. If there is
+        // an overlay, `replace` takes the range out of it.
         unsafe {
-            allow_access(start, bytes)?;
-            let filled = rustix::io::retry_on_intr(|| {
-                madvise(start.as_ptr().cast(), bytes, Advice::LinuxPopulateWrite)
-            });
-            let failed = error!(
-                OutOfMemory,
-                "cannot fill in {} bytes: {os}; free some memory, and use Linux 5.14 or later",
-                bytes
-            );
-            filled.or_error(failed).inspect_err(|_| self.decommit(start, bytes))
+            if let Some((plan, overlay)) = self.plan.as_ref().zip(self.overlay()) {
+                let attempt = self.commit_over((plan, overlay), start, bytes);
+                if plan.overlay_fallback().absorb(attempt)?.is_some() {
+                    return Ok(());
+                }
+                let offset = |shared: &Shared| (start.addr().get() - shared.base) as u64;
+                replace(start, bytes, self.shared_file().map(|it| (&it.file, offset(it))))?;
+                overlay.mark(&addresses(start, bytes), false);
+            }
+            self.commit_ordinary(start, bytes)
         }
     }
 
@@ -154,15 +291,17 @@ unsafe impl Source for Pages {
         if self.is_inherited() {
             return;
         }
-        let discard =
-            if self.shared.is_some() { Advice::LinuxRemove } else { Advice::LinuxDontNeed };
         // SAFETY: the caller passes pages of our reservation that nothing uses, and they can be
-        // written. The kernel refuses to discard locked pages, which we then zero ourselves.
+        // written. What the kernel refuses to discard, we zero ourselves.
         unsafe {
-            if madvise(start.as_ptr().cast(), bytes, discard).is_err() {
+            let discarded = match self.overlay_at(start) {
+                Some(overlay) => overlay.discard(&addresses(start, bytes)),
+                None => self.discard(start, bytes),
+            };
+            if !discarded {
                 start.write_bytes(0, bytes);
             }
-            mprotect(start.as_ptr().cast(), bytes, MprotectFlags::empty()).ok();
+            deny_access(start, bytes);
         }
     }
 
@@ -171,8 +310,19 @@ unsafe impl Source for Pages {
         unsafe { munmap(start.as_ptr().cast(), layout.size()) }.ok();
     }
 
-    fn sharing(&self) -> Option<Sharing> {
-        let Shared { file, id, .. } = self.shared.as_ref()?.get()?;
+    fn confirm(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
+        self.plan.as_ref().map_or(Ok(()), |plan| plan.confirm(&addresses(start, bytes)))
+    }
+
+    fn locate(&self, start: NonNull<u8>, bytes: usize, report: &mut PlacementReport) {
+        placing::locate(self.plan.as_ref(), &addresses(start, bytes), report);
+    }
+
+    fn sharing(&self, address: NonNull<u8>) -> Option<Sharing> {
+        let Shared { file, id, .. } = self.shared_file()?;
+        if let Some(overlay) = self.overlay_at(address) {
+            return overlay.sharing();
+        }
         Some(Sharing { handle: file.as_raw_fd() as isize, id: *id })
     }
 }

@@ -7,13 +7,13 @@ use core::mem::ManuallyDrop;
 
 use spin::mutex::SpinMutex;
 
-use super::{Arena, ArenaInner, MAX_DEVICES, Region};
+use super::{Arena, ArenaInner, CANNOT_PLACE, MAX_DEVICES, Region};
 use crate::budget::BudgetInner;
 use crate::meta::{Owned, Shared, Table};
 use crate::runs::Runs;
 use crate::{
-    Budget, DeviceHandle, Metadata, Registration, Result, Rights, Source, StaticSource, ensure,
-    error,
+    Budget, DeviceHandle, MemoryKind, Metadata, PageSize, Placement, Registration, Result, Rights,
+    Source, StaticSource, Wish, ensure, error,
 };
 
 const DEFAULT_REGION_BYTES: usize = 2 << 20;
@@ -29,6 +29,7 @@ pub struct ArenaBuilder<S> {
     devices_asked: usize,
     budget: Option<Budget>,
     remote_rights: Rights,
+    placement: Placement,
 }
 
 impl Arena {
@@ -43,6 +44,7 @@ impl Arena {
             devices_asked: 0,
             budget: None,
             remote_rights: Rights::empty(),
+            placement: Placement::default(),
         }
     }
 
@@ -66,9 +68,15 @@ impl<S: Source + 'static> ArenaBuilder<S> {
     }
 
     /// The unit of growth, registration and trimming: a power of two, and whole pages. The
-    /// default is 2 MiB, or less if `max_bytes` or a device needs that.
+    /// default is 2 MiB, or less if `max_bytes` or a device needs that, or one page if that is more.
     pub fn region_bytes(mut self, bytes: usize) -> Self {
         self.region_bytes = Some(bytes);
+        self
+    }
+
+    /// The kind of memory and the size of its pages. By default the system chooses both.
+    pub fn placement(mut self, placement: Placement) -> Self {
+        self.placement = placement;
         self
     }
 
@@ -99,7 +107,7 @@ impl<S: Source + 'static> ArenaBuilder<S> {
     }
 
     /// Reserves the address range. It commits nothing yet.
-    pub fn build(self) -> Result<Arena> {
+    pub fn build(mut self) -> Result<Arena> {
         ensure!(
             self.devices_asked <= MAX_DEVICES,
             InvalidInput,
@@ -109,6 +117,7 @@ impl<S: Source + 'static> ArenaBuilder<S> {
         );
         let limits = self.devices.iter().map(|device| device.0.max_registration_bytes());
         let max_run_bytes = limits.min().unwrap_or(usize::MAX);
+        let unplaced = self.place(max_run_bytes)?;
         let region_bytes = self.checked_region_bytes(max_run_bytes)?;
         let regions = self.max_bytes / region_bytes;
         let layout = Layout::from_size_align(regions * region_bytes, region_bytes).ok();
@@ -134,6 +143,7 @@ impl<S: Source + 'static> ArenaBuilder<S> {
             max_run_bytes,
             cpu_can_access: source.cpu_can_access(),
             remote_rights: self.remote_rights,
+            unplaced,
             meta,
             source: ManuallyDrop::new(source),
             devices: self.devices,
@@ -145,6 +155,20 @@ impl<S: Source + 'static> ArenaBuilder<S> {
             leaked_bytes: Default::default(),
         };
         Ok(Arena(Shared::new(meta, inner)?))
+    }
+
+    /// Tells the source the placement. Returns which of the two wishes it could not even try.
+    fn place(&mut self, max_run_bytes: usize) -> Result<[bool; 2]> {
+        self.placement.check()?;
+        let Placement { kind, pages } = &self.placement;
+        let wished = [*kind.wanted() != MemoryKind::Default, *pages.wanted() != PageSize::Any];
+        let max_page_bytes = self.region_bytes.unwrap_or(self.max_bytes.min(max_run_bytes));
+        if wished == [false; 2] || self.source.place(&self.placement, max_page_bytes)? {
+            return Ok([false; 2]);
+        }
+        let required = (wished[0] && matches!(kind, Wish::Require(_)))
+            || (wished[1] && matches!(pages, Wish::Require(_)));
+        if required { Err(CANNOT_PLACE) } else { Ok(wished) }
     }
 
     fn checked_region_bytes(&self, max_run_bytes: usize) -> Result<usize> {

@@ -20,10 +20,16 @@ use crate::meta::{Owned, Shared, Table, Zeroable};
 use crate::runs::Runs;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{
-    Budget, DeviceHandle, Metadata, Registration, Result, Rights, Sharing, Source, Span, error,
+    Budget, DeviceHandle, Error, Metadata, PlacementReport, Registration, Result, Rights, Sharing,
+    Source, Span, error,
 };
 
 pub(crate) const MAX_DEVICES: usize = 8;
+
+const CANNOT_PLACE: Error = Error::new(
+    crate::ErrorKind::Unsupported,
+    "this arena's source cannot place its memory; give it the system's `Pages`, by value",
+);
 
 /// A range of addresses from which pools take committed, registered memory.
 ///
@@ -53,6 +59,8 @@ struct ArenaInner {
     max_run_bytes: usize,
     cpu_can_access: bool,
     remote_rights: Rights,
+    /// Whether a kind, and a page size, was preferred of a source that cannot place.
+    unplaced: [bool; 2],
     meta: Metadata,
     source: ManuallyDrop<Owned<dyn Source>>,
     devices: heapless::Vec<DeviceHandle, MAX_DEVICES>,
@@ -95,6 +103,16 @@ impl Arena {
         }
     }
 
+    /// Asks the system where the committed pages are now. That takes time in proportion to the
+    /// memory of the process.
+    pub fn placement_report(&self) -> PlacementReport {
+        let mut report = PlacementReport::new(self.stats().committed_bytes);
+        [report.kind_fallback, report.pages_fallback] =
+            self.0.unplaced.map(|unplaced| unplaced.then_some(CANNOT_PLACE));
+        self.0.source.locate(self.0.base, self.0.layout.size(), &mut report);
+        report
+    }
+
     /// Trims each pool of this arena that is not growing or being trimmed at this moment.
     pub fn trim(&self) {
         self.0.budget.insist::<()>(Some(self.identity()), || None);
@@ -131,7 +149,7 @@ impl Arena {
 
     /// The object that other processes can map, and the offset of `address` in it.
     pub(crate) fn sharing(&self, address: NonNull<u8>) -> Option<(Sharing, usize)> {
-        Some((self.0.source.sharing()?, self.offset_of(address)))
+        Some((self.0.source.sharing(address)?, self.offset_of(address)))
     }
 
     pub(crate) fn count_leak(&self, bytes: usize) {
@@ -265,7 +283,14 @@ impl Arena {
                 unsafe { *self.cell(region, index) = registration };
             }
         }
-        Ok(())
+        if self.0.devices.is_empty() {
+            return Ok(());
+        }
+        // Pinning a page for long can move it to another node.
+        self.0.source.confirm(start, bytes).inspect_err(|_| {
+            // SAFETY: the run is committed and unused, and every device has it.
+            unsafe { self.undo(run, self.0.devices.len()) }
+        })
     }
 
     /// # Safety

@@ -181,7 +181,7 @@ unsafe impl Source for Shareable {
         unsafe { self.0.release(start, layout) }
     }
 
-    fn sharing(&self) -> Option<Sharing> {
+    fn sharing(&self, _: NonNull<u8>) -> Option<Sharing> {
         Some(Sharing { handle: *self.1.lock().unwrap(), id: 1 })
     }
 }
