@@ -2,6 +2,7 @@
 
 mod check;
 mod copy;
+mod info;
 mod link;
 mod perf;
 
@@ -9,7 +10,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use rdmem_examples::Partner;
 
 /// Moves data between two processes through pooled, registered memory.
@@ -25,6 +26,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show memory nodes and kinds, page sizes and limits, with a remedy for each problem.
+    Info(info::Options),
     /// Copy a file by putting it to a second process, which writes it.
     Copy(copy::Options),
     /// Time rdmem. Prints: section, workload, peer, median, min, max, unit.
@@ -44,7 +47,11 @@ enum Role {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         None => check::first(),
-        Some(Command::Copy(options)) => copy::first(&options),
+        Some(Command::Info(options)) => info::run(&options),
+        Some(Command::Copy(options)) => match options.placement() {
+            Ok(_) => copy::first(&options),
+            Err(error) => Cli::command().error(ErrorKind::ArgumentConflict, error).exit(),
+        },
         Some(Command::Perf(options)) => perf::run(&options),
         Some(Command::Second(role)) => return second(role),
     };

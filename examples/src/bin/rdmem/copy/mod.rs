@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rdmem_examples::Partner;
-use rdmem_linux::{Rights, Transports};
+use rdmem_linux::{Arena, MemoryKind, PageSize, Placement, Rights, Transports, Wish};
 
 use crate::link::{Link, with_second};
 use destination::Destination;
@@ -30,6 +30,42 @@ pub(crate) struct Options {
     /// The transport: auto or shm.
     #[arg(long, default_value = "auto", value_parser = transport)]
     via: String,
+    /// Where the blocks lie: default, hbm, prefer-hbm, or any other placement, such as node=1,thp.
+    #[arg(long, default_value = "default", value_name = "PLACEMENT")]
+    memory: Placement,
+    /// Require pages of 2 MiB.
+    #[arg(long)]
+    huge: bool,
+}
+
+impl Options {
+    /// What `--memory` and `--huge` ask for together.
+    pub(crate) fn placement(&self) -> Result<Placement> {
+        let huge = if self.huge { "2m" } else { "" };
+        format!("{huge},{}", self.memory).parse().ok().context(
+            "`--huge` requires pages of 2 MiB, and `--memory` asks for others; leave one out",
+        )
+    }
+}
+
+/// An arena with room for all the slots, and for one page of any size.
+fn arena(net: &Transports, placement: Placement) -> Result<Arena> {
+    let builder = match placement.pages.wanted() {
+        PageSize::Any | PageSize::Base | PageSize::Huge2MiB => {
+            net.arena().max_bytes(SLOTS * BLOCK_BYTES)
+        }
+        _ => net.arena(),
+    };
+    Ok(builder.placement(placement).build()?)
+}
+
+/// A line for each preference that the arena has not met.
+fn fallbacks(arena: &Arena) -> String {
+    let report = arena.placement_report();
+    let causes = [("other memory", report.kind_fallback), ("other pages", report.pages_fallback)];
+    let line =
+        |(used, cause): (_, Option<_>)| Some(format!("rdmem: fell back to {used}: {}\n", cause?));
+    causes.into_iter().filter_map(line).collect()
 }
 
 fn transport(name: &str) -> Result<String, rdmem_linux::Error> {
@@ -46,10 +82,11 @@ pub(crate) fn first(options: &Options) -> Result<()> {
 
     // The second process is given the same options, and the source's permissions later.
     let args = ["second".into()].into_iter().chain(std::env::args_os().skip(1));
-    let bytes = with_second(Partner::start(args)?, |second| {
+    let (bytes, notes) = with_second(Partner::start(args)?, |second| {
         second.swap(&destination::Order::new(&path, &before).to_bytes())?;
         let net = Transports::open(&options.via)?;
-        let pool = net.arena().max_bytes(SLOTS * BLOCK_BYTES).build()?.pool(BLOCK_BYTES).build()?;
+        let arena = arena(&net, options.placement()?)?;
+        let pool = arena.pool(BLOCK_BYTES).first_blocks(1).build()?;
         let mut link = Link::new(&net, second)?;
         let remote = link.queue.import(link.peer, &second.swap(b"")?)?;
 
@@ -78,8 +115,12 @@ pub(crate) fn first(options: &Options) -> Result<()> {
         link.notify(0)?;
         second.swap(&bytes.to_le_bytes())?;
         // The answer comes once the file is in place.
-        second.swap(b"").map(|_| bytes)
+        let theirs = String::from_utf8_lossy(&second.swap(b"")?).into_owned();
+        let ours = fallbacks(&arena);
+        let new = theirs.split_inclusive('\n').filter(|line| !ours.contains(line));
+        Ok((bytes, [ours.as_str()].into_iter().chain(new).collect::<String>()))
     })?;
+    write!(io::stderr(), "{notes}").ok();
     if path.is_file() {
         // The copy is complete, whether or not anyone is there to read this.
         writeln!(io::stdout(), "copied {bytes} bytes").ok();
@@ -118,8 +159,13 @@ fn fill(source: &mut File, block: &mut [u8]) -> io::Result<usize> {
 pub(crate) fn second(first: &mut Partner, options: &Options) -> Result<()> {
     let mut destination = Destination::open(destination::Order::from_bytes(&first.swap(b"")?)?)?;
     let net = Transports::open(&options.via)?;
-    let pool =
-        net.arena().max_bytes(SLOTS * BLOCK_BYTES).build()?.pool(SLOTS * BLOCK_BYTES).build()?;
+    let mut placement = options.placement()?;
+    // No peer maps a file, so only the first process's blocks can lie in one.
+    if let MemoryKind::File(_) = placement.kind.wanted() {
+        placement.kind = Wish::default();
+    }
+    let arena = arena(&net, placement)?;
+    let pool = arena.pool(SLOTS * BLOCK_BYTES).first_blocks(1).build()?;
     let mut link = Link::new(&net, first)?;
     let window = link.queue.expose(pool.alloc()?, Rights::WRITE)?;
     first.swap(window.token())?;
@@ -143,5 +189,5 @@ pub(crate) fn second(first: &mut Partner, options: &Options) -> Result<()> {
         "only {bytes} bytes arrived; report this as a fault in rdmem"
     );
     destination.commit()?;
-    first.swap(b"").map(drop)
+    first.swap(fallbacks(&arena).as_bytes()).map(drop)
 }

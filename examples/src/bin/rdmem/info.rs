@@ -1,0 +1,236 @@
+//! `rdmem info`: what this machine offers, and the remedy for what it lacks.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use indicatif::BinaryBytes;
+use rdmem_linux::{
+    Arena, ArenaBuilder, METADATA, Machine, MemoryKind, PageSize, Pages, Placement,
+    PlacementReport, Transports, Wish::Require,
+};
+use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
+
+/// The default `max_bytes` of an arena, which a limit should leave room for.
+const ARENA_BYTES: u64 = 1 << 30;
+/// A larger page is not worth taking, and zeroing, just to see that it can be had.
+const MAX_TRIAL_BYTES: usize = 32 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Print one JSON object.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Info {
+    nodes: Vec<Node>,
+    kinds: Vec<Kind>,
+    page_sizes: Vec<Size>,
+    limits: Vec<Limit>,
+}
+
+#[derive(Serialize)]
+struct Node {
+    id: u32,
+    capacity_bytes: u64,
+    bandwidth_mb_s: Option<u32>,
+    latency_ns: Option<u32>,
+    distance: u32,
+    has_cpus: bool,
+    is_allowed: bool,
+}
+
+#[derive(Serialize)]
+struct Kind {
+    name: String,
+    nodes: Vec<u32>,
+    problem: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Size {
+    name: String,
+    page_bytes: Option<usize>,
+    free_pages: Option<u64>,
+    problem: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Limit {
+    name: &'static str,
+    /// `None` is no limit.
+    value: Option<u64>,
+    unit: &'static str,
+    problem: Option<String>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let info = gather(&Transports::open("auto")?);
+    let text = if options.json { serde_json::to_string_pretty(&info)? } else { tables(&info) };
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output; check where it leads"),
+    }
+}
+
+fn gather(net: &Transports) -> Info {
+    use MemoryKind::{HighBandwidth, HighCapacity, Interleaved, LowLatency};
+    use PageSize::{Base, Huge1GiB, Huge2MiB, Transparent};
+    let nodes = Machine::new().nodes().map(|node| Node {
+        id: node.id,
+        capacity_bytes: node.capacity_bytes,
+        bandwidth_mb_s: node.bandwidth_mb_s,
+        latency_ns: node.latency_ns,
+        distance: node.distance,
+        has_cpus: node.has_cpus,
+        is_allowed: node.is_allowed,
+    });
+    Info {
+        nodes: nodes.collect(),
+        kinds: [MemoryKind::Default, HighBandwidth, LowLatency, HighCapacity, Interleaved]
+            .map(kind)
+            .into(),
+        page_sizes: [Base, Transparent, Huge2MiB, Huge1GiB].map(|it| size(net, it)).into(),
+        limits: limits(),
+    }
+}
+
+/// Commits one page, since only trying shows what a container allows.
+fn trial(builder: ArenaBuilder<Pages>, page_bytes: usize) -> rdmem_linux::Result<PlacementReport> {
+    let arena = builder.max_bytes(page_bytes).build()?;
+    let _pool = arena.pool(page_bytes).first_blocks(1).build()?;
+    Ok(arena.placement_report())
+}
+
+fn kind(kind: MemoryKind) -> Kind {
+    let (name, nodes) = (kind.to_string(), Machine::new().choose(&kind).unwrap_or_default());
+    let builder = Arena::builder(METADATA, Pages::private());
+    let tried = Machine::new().page_bytes(PageSize::Base).and_then(|page_bytes| {
+        trial(builder.placement(Placement::default().kind(Require(kind))), page_bytes)
+    });
+    let problem = match tried {
+        Ok(report) if report.unverified_bytes > 0 => Some(
+            "reports say \"unverified\"; mount `/proc`, and allow `move_pages` on a kernel with NUMA"
+                .to_owned(),
+        ),
+        tried => tried.err().map(|error| error.to_string()),
+    };
+    Kind { name, nodes: nodes.iter().collect(), problem }
+}
+
+fn size(net: &Transports, size: PageSize) -> Size {
+    let (page_bytes, free_pages) =
+        (Machine::new().page_bytes(size), Machine::new().free_pages(size));
+    let tried = page_bytes.and_then(|bytes| {
+        if bytes > MAX_TRIAL_BYTES && free_pages != Some(0) {
+            return Ok(());
+        }
+        trial(net.arena().placement(Placement::default().pages(Require(size))), bytes).map(drop)
+    });
+    let problem = tried.err().map(|error| error.to_string());
+    Size { name: size.to_string(), page_bytes: page_bytes.ok(), free_pages, problem }
+}
+
+fn limits() -> Vec<Limit> {
+    let limit = |name, value: Option<u64>, unit, enough, problem: &str| {
+        let problem = value.is_some_and(|value| value < enough).then(|| problem.to_owned());
+        Limit { name, value, unit, problem }
+    };
+    let of = |resource| getrlimit(resource).current;
+    let bytes = |name, resource, problem| limit(name, of(resource), "bytes", ARENA_BYTES, problem);
+    let spare = Some(Machine::new().spare_bytes()).filter(|&bytes| bytes < u64::MAX);
+    let mappings = std::fs::read_to_string("/proc/sys/vm/max_map_count");
+    let mappings = mappings.ok().and_then(|text| text.trim().parse().ok());
+    vec![
+        limit(
+            "spare-memory",
+            spare,
+            "bytes",
+            ARENA_BYTES,
+            "arenas cannot grow past this; free some memory, or raise the container's limit",
+        ),
+        bytes(
+            "memlock",
+            Resource::Memlock,
+            "without CAP_IPC_LOCK a NIC registers no more than this (shared memory needs none); \
+             raise `ulimit -l`, or `memlock` in /etc/security/limits.conf",
+        ),
+        bytes(
+            "address-space",
+            Resource::As,
+            "each arena's `max_bytes` counts against this, a peer's too; raise `ulimit -v`",
+        ),
+        bytes("data", Resource::Data, "private arenas cannot grow past this; raise `ulimit -d`"),
+        bytes(
+            "file-size",
+            Resource::Fsize,
+            "no shared, huge or file-backed arena can be larger than this; raise `ulimit -f`",
+        ),
+        limit(
+            "open-files",
+            of(Resource::Nofile),
+            "descriptors",
+            1024,
+            "each peer takes 3 of these; raise `ulimit -n`",
+        ),
+        limit(
+            "mappings",
+            mappings,
+            "mappings",
+            65_530,
+            "each growth in huge pages takes one of these; raise `vm.max_map_count`",
+        ),
+    ]
+}
+
+/// One table for each part, and then every problem.
+fn tables(info: &Info) -> String {
+    let (mut lines, mut problems) = (Vec::new(), Vec::new());
+    let mut row = |cells: &[&str], problem: &Option<String>| {
+        let line: String = cells.iter().map(|cell| format!("{cell:<14} ")).collect();
+        lines.push(line.trim_end().to_owned());
+        problems.extend(problem.iter().map(|problem| format!("{}: {problem}", cells[0])));
+    };
+    let size = |bytes: u64| BinaryBytes(bytes).to_string();
+    let yes = |holds| if holds { "yes" } else { "no" };
+    let or_dash = |text: Option<String>| text.filter(|it| !it.is_empty()).unwrap_or("-".into());
+
+    row(&["NODE", "CAPACITY", "MB/S", "LATENCY NS", "DISTANCE", "CPUS", "ALLOWED"], &None);
+    for node in &info.nodes {
+        let [id, bandwidth, latency, distance] =
+            [Some(node.id), node.bandwidth_mb_s, node.latency_ns, Some(node.distance)]
+                .map(|figure| or_dash(figure.map(|figure| figure.to_string())));
+        let (cpus, allowed) = (yes(node.has_cpus), yes(node.is_allowed));
+        let capacity = size(node.capacity_bytes);
+        row(&[&id, &capacity, &bandwidth, &latency, &distance, cpus, allowed], &None);
+    }
+    row(&[], &None);
+    row(&["KIND", "NODES"], &None);
+    for kind in &info.kinds {
+        let nodes: Vec<_> = kind.nodes.iter().map(u32::to_string).collect();
+        row(&[&kind.name, &or_dash(Some(nodes.join(",")))], &kind.problem);
+    }
+    row(&[], &None);
+    row(&["PAGES", "SIZE", "FREE"], &None);
+    for pages in &info.page_sizes {
+        let bytes = or_dash(pages.page_bytes.map(|bytes| size(bytes as u64)));
+        let free = or_dash(pages.free_pages.map(|free| free.to_string()));
+        row(&[&pages.name, &bytes, &free], &pages.problem);
+    }
+    row(&[], &None);
+    row(&["LIMIT", "VALUE"], &None);
+    for limit in &info.limits {
+        let value = match (limit.value, limit.unit) {
+            (None, _) => "none".to_owned(),
+            (Some(bytes), "bytes") => size(bytes),
+            (Some(count), _) => count.to_string(),
+        };
+        row(&[limit.name, &value], &limit.problem);
+    }
+    if !problems.is_empty() {
+        lines.push("\nPROBLEMS".to_owned());
+    }
+    [lines, problems].concat().join("\n")
+}

@@ -1,0 +1,125 @@
+//! `rdmem info`, and the memory options of `rdmem copy`.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::{Value, json};
+
+/// Runs `rdmem` in a shell, after `setting`, in a folder that has a file `src`. It also asserts
+/// that `dst` is a copy of that if a `copy` succeeded, and is missing otherwise.
+fn rdmem(setting: &str, args: &str) -> (Option<i32>, String, String) {
+    let (folder, mut data) = (tempfile::tempdir().unwrap(), vec![0; 3_000_001]);
+    fastrand::fill(&mut data);
+    fs::write(folder.path().join("src"), &data).unwrap();
+    let Output { status, stdout, stderr } = Command::new("sh")
+        .args(["-c", &format!("{setting} \"$0\" {args}"), env!("CARGO_BIN_EXE_rdmem")])
+        .env_remove("MEMKIND_HBW_NODES")
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    let copied = status.success() && args.starts_with("copy");
+    assert!(fs::read(folder.path().join("dst")).ok() == copied.then_some(data));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1 + usize::from(copied));
+    (status.code(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+/// Asserts the exit status of a copy, and that it said nothing or one line with `cause`.
+#[track_caller]
+fn assert_copy(setting: &str, options: &str, status: i32, cause: Option<&str>) {
+    let (code, _, errors) = rdmem(setting, &format!("copy src dst {options}"));
+    assert_eq!((code, errors.lines().count()), (Some(status), cause.iter().count()), "{errors}");
+    assert!(errors.contains(cause.unwrap_or_default()), "{errors}");
+}
+
+fn info(setting: &str) -> Value {
+    let (code, text, errors) = rdmem(setting, "info --json");
+    assert_eq!((code, &errors[..]), (Some(0), ""));
+    serde_json::from_str(&text).unwrap()
+}
+
+fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    list.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()
+}
+
+/// Says that a machine has no high-bandwidth memory, whatever it has.
+const NO_HBM: &str = "MEMKIND_HBW_NODES=";
+
+#[test]
+fn info_gives_the_remedy_for_each_problem_in_both_forms() {
+    let setting = format!("ulimit -l 0; {NO_HBM}");
+    let (info, (code, text, _)) = (info(&setting), rdmem(&setting, "info"));
+    let (hbm, memlock) = (named(&info["kinds"], "hbm"), named(&info["limits"], "memlock"));
+    assert_eq!((code, &hbm["nodes"], &memlock["value"]), (Some(0), &json!([]), &json!(0)));
+    for (entry, remedy) in [(hbm, "MEMKIND_HBW_NODES"), (memlock, "ulimit -l")] {
+        let problem = entry["problem"].as_str().unwrap();
+        assert!(problem.contains(remedy) && text.contains(problem), "{text}");
+    }
+    let base = named(&info["page_sizes"], "base");
+    assert!(base["page_bytes"].as_u64().unwrap() >= 4096 && base["problem"].is_null());
+}
+
+#[test]
+fn info_that_cannot_be_written_says_so() {
+    let (code, _, errors) = rdmem("", "info >/dev/full");
+    assert!(code == Some(1) && errors.contains("No space left"), "{errors}");
+}
+
+#[test]
+fn a_copy_fails_for_what_is_required_and_mentions_what_was_preferred() {
+    assert_copy("", "--memory default", 0, None);
+    assert_copy("", "--memory file=.", 0, None);
+    assert_copy(NO_HBM, "--memory hbm", 1, Some("MEMKIND_HBW_NODES"));
+    assert_copy(NO_HBM, "--memory ' Prefer-HBM '", 0, Some("fell back"));
+    assert_copy("MEMKIND_HBW_NODES=x", "--memory prefer-hbm", 1, Some("not a list"));
+    assert_copy("", "--memory file=missing", 1, Some("No such file"));
+}
+
+#[test]
+fn unknown_or_contradictory_memory_options_are_a_wrong_call() {
+    for (options, cause) in [
+        ("--memory fast", "unknown"),
+        ("--memory hbm,node=1", "contradicts"),
+        ("--memory 1g --huge", "leave one out"),
+        ("--memory file=. --huge", "leave one out"),
+    ] {
+        let (code, _, errors) = rdmem("", &format!("copy src dst {options}"));
+        assert!(code == Some(2) && errors.contains(cause), "{errors}");
+    }
+}
+
+#[test]
+#[ignore = "needs the guest; `tests/run guest` runs it"]
+fn info_shows_the_guests_nodes_kinds_and_huge_pages() {
+    let info = info("");
+    let figures =
+        |node: &Value| json!([node["bandwidth_mb_s"], node["latency_ns"], node["has_cpus"]]);
+    assert_eq!(
+        Value::from_iter(info["nodes"].as_array().unwrap().iter().map(figures)),
+        json!([[102_400, 90, true], [819_200, 110, false], [30_720, 250, false]])
+    );
+    assert_eq!(
+        named(&info["kinds"], "hbm"),
+        &json!({"name": "hbm", "nodes": [1], "problem": null})
+    );
+    assert_eq!(
+        named(&info["page_sizes"], "2m"),
+        &json!({"name": "2m", "page_bytes": 2 << 20, "free_pages": 96, "problem": null})
+    );
+    assert!(named(&info["page_sizes"], "1g")["problem"].as_str().unwrap().contains("nr_hugepages"));
+}
+
+#[test]
+#[ignore = "needs the guest; `tests/run guest` runs it"]
+fn both_processes_of_a_copy_take_their_huge_pages_from_the_high_bandwidth_node() {
+    assert!(std::env::var_os("RDMEM_GUEST").is_some(), "run this with `tests/run guest`");
+    let keep = |pages: &str| {
+        fs::write("/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages", pages)
+    };
+    assert_copy("", "--memory hbm", 0, None);
+    keep("1").unwrap();
+    assert_copy("", "--memory hbm --huge", 1, Some("node 1"));
+    assert_copy("", "--memory prefer-hbm --huge", 0, Some("fell back to other memory"));
+    assert_copy("", "--memory hbm,prefer-2m", 0, Some("fell back to other pages"));
+    keep("32").unwrap();
+    assert_copy("", "--memory hbm --huge", 0, None);
+}
