@@ -108,7 +108,7 @@ impl Pages {
         let committed = unsafe {
             replace(start, bytes, Some((&overlay.file, overlay.offset_of(range.start))))?;
             if overlay.is_huge() {
-                plan.commit_huge(&range, || fill(start, bytes, failed))
+                plan.commit_huge(overlay, &range, || fill(start, bytes, failed))
             } else {
                 overlay.allocate(&range).and_then(|()| allow_access(start, bytes))
             }

@@ -93,16 +93,23 @@ impl Plan {
         if self.folder.is_some() { &self.kind_fallback } else { &self.pages_fallback }
     }
 
-    /// Commits a range that is mapped from a file of huge pages. `fill` fills it in.
+    /// Commits a range that is mapped from an overlay of huge pages. `fill` fills it in.
     pub(crate) fn commit_huge(
         &self,
+        overlay: &Overlay,
         range: &Range<usize>,
         fill: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let Some(nodes) = &self.nodes else { return fill() };
         let steered = self.kind_fallback.absorb(nodes.steer(range))?;
         fill()?;
-        match steered.map_or(Ok(()), |()| nodes.check(range, self.page_bytes)) {
+        let mut parts =
+            steered.iter().flat_map(|()| nodes.parts(range, self.page_bytes, overlay.base));
+        let checked = parts.try_for_each(|(part, nodes)| {
+            nodes.gather(&part, self.page_bytes);
+            nodes.check(&part, self.page_bytes)
+        });
+        match checked {
             // Small pages on the right node are better than huge ones on another.
             Err(error)
                 if error.kind() == ErrorKind::OutOfMemory && self.pages_fallback.is_allowed() =>
@@ -136,13 +143,15 @@ impl Plan {
             self.pages_fallback.absorb(transparent::advise(range, is_transparent))?;
         }
         fill()?;
-        if let Some(nodes) = steered.filter(|_| has_room) {
-            nodes.gather(range, page_size());
+        let unit = if is_transparent { self.page_bytes } else { page_size() };
+        let parts = || steered.iter().flat_map(|nodes| nodes.parts(range, unit, 0));
+        if has_room {
+            parts().for_each(|(part, nodes)| nodes.gather(&part, page_size()));
         }
         if is_transparent {
             self.pages_fallback.absorb(transparent::insist(range))?;
         }
-        let checked = steered.map_or(Ok(()), |nodes| nodes.check(range, page_size()));
+        let checked = parts().try_for_each(|(part, nodes)| nodes.check(&part, page_size()));
         self.kind_fallback.absorb(checked).map(drop)
     }
 

@@ -3,12 +3,13 @@
 use std::ops::Range;
 
 use rdmem_core::{NodeSet, Result, ensure, error};
+use rustix::param::page_size;
 
 use super::{Machine, numa};
 use crate::os::OrError;
 
-/// The nodes that a kind of memory came to.
-#[derive(Debug)]
+/// The nodes that a kind of memory came to. There is at least one.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Nodes {
     pub(super) set: NodeSet,
     pub(super) interleave: bool,
@@ -43,6 +44,25 @@ impl Nodes {
              SYS_NICE), and keep the node in the cpuset",
             self.first()
         ))
+    }
+
+    /// The parts of a range, each with the nodes that it belongs on. That is the whole range, unless
+    /// huge pages are interleaved: the kernel skips a node that has none left, and collapses small
+    /// pages onto the same node every time. Turns are counted from the address `origin`.
+    pub(super) fn parts(
+        self,
+        range: &Range<usize>,
+        page_bytes: usize,
+        origin: usize,
+    ) -> impl Iterator<Item = (Range<usize>, Self)> + use<> {
+        let takes_turns = self.interleave && page_bytes > page_size();
+        let bytes = if takes_turns { page_bytes } else { range.len() };
+        let first_turn = (range.start - origin) / page_bytes % self.set.iter().count();
+        let turns = self.set.iter().cycle().skip(first_turn);
+        range.clone().step_by(bytes).zip(turns).map(move |(start, node)| {
+            let set = if takes_turns { NodeSet::of([node]) } else { self.set };
+            (start..start + bytes, Self { set, ..self })
+        })
     }
 
     /// Moves pages that lie elsewhere to the nodes, as far as it can. A fault goes elsewhere even

@@ -31,7 +31,7 @@ pub(crate) struct Overlay {
     /// Its name among shared objects. A file in a folder has none: it cannot be sealed against
     /// shrinking, so no peer would map it.
     id: Option<u64>,
-    base: usize,
+    pub(super) base: usize,
     page_bytes: usize,
     /// One for each page. Relaxed suffices: whoever has a byte of a commit got it, through the
     /// holder's own Release and Acquire, after these were written.

@@ -40,7 +40,7 @@ enum Command {
 #[derive(Subcommand)]
 enum Role {
     Check,
-    Copy(copy::Options),
+    Copy(Box<copy::Options>),
     Pong { cpu: usize },
 }
 
