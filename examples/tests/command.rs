@@ -210,7 +210,9 @@ fn a_source_that_shrinks_meanwhile_is_not_reported_as_copied() {
 #[ignore = "needs two CPUs to itself; `tests/run examples` runs it"]
 fn perf_prints_the_seven_columns_for_each_workload() {
     let text = stdout_of(
-        rdmem(Path::new("."), &["perf", "POOL", "shm", "--rounds", "1"]).output().unwrap(),
+        rdmem(Path::new("."), &["perf", "POOL", "heap", "cache", "shm", "--rounds", "1"])
+            .output()
+            .unwrap(),
     );
     let rows: Vec<Vec<_>> = text.lines().map(|line| line.split('\t').collect()).collect();
     assert!(
@@ -219,7 +221,8 @@ fn perf_prints_the_seven_columns_for_each_workload() {
     );
     let names: Vec<_> = rows.iter().filter(|row| row[2] == "rdmem").map(|row| row[1]).collect();
     assert_eq!(
-        names,
-        ["pair", "burst", "pair-2t", "cross", "put-8-latency", "put-8-rate", "put-1m", "get-1m"]
+        names.join(" "),
+        "pair burst pair-2t cross churn hit-1 hit-1-2t hit-1k hit-1k-2t hit-100k hit-100k-2t \
+         put-8-latency put-8-rate put-1m get-1m"
     );
 }

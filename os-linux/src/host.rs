@@ -22,8 +22,8 @@ extern "C" fn in_child() {
 unsafe impl Host for Process {
     fn forks(&self) -> &'static AtomicUsize {
         static HANDLER: Once = Once::new();
-        // SAFETY: the handler only stores to atomics. The call fails only for want of memory.
         HANDLER.call_once(|| {
+            // SAFETY: the handler only stores to atomics. The call fails only for want of memory.
             while unsafe { libc::pthread_atfork(None, None, Some(in_child)) } != 0 {}
         });
         &FORKS

@@ -114,6 +114,18 @@ pub fn alone(test: impl FnOnce()) {
     Other::start(|_| test()).join();
 }
 
+/// Runs `test` in a forked copy of this process, which must be [`alone`], and asserts that it passed.
+pub fn in_forked_child(test: impl FnOnce()) {
+    // SAFETY: the other threads, the test harness's and rdmem's watcher, wait and hold no lock.
+    let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
+        let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(test));
+        // SAFETY: it takes no pointer.
+        unsafe { libc::_exit(passed.is_err().into()) }
+    };
+    let status = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap().1;
+    assert_eq!(status.exit_status(), Some(0));
+}
+
 /// Makes these system calls fail with `EPERM` on this thread and those that it starts.
 pub fn deny_calls(calls: &[i64]) {
     filter(calls, SeccompAction::Errno(libc::EPERM as u32), SeccompAction::Allow);

@@ -78,7 +78,7 @@ impl Side {
             ));
         }
         let pages =
-            |regions: usize| (regions * self.arena.region_bytes() >> self.page_shift) as u32;
+            |regions: usize| ((regions * self.arena.region_bytes()) >> self.page_shift) as u32;
         let id = space.extents.add_chunk(pages(first), pages(regions));
         let pushed = space.chunks.push(id);
         debug_assert!(pushed.is_ok(), "each chunk has a region of its own");

@@ -319,18 +319,11 @@ fn a_forked_child_neither_frees_nor_commits_its_parents_huge_pages() {
     alone(|| {
         assert_in_guest();
         let arena = arena(Pages::private(), "2m");
-        let blocks = take(&arena.pool(2 * MIB).build().unwrap(), 4).0;
-        // SAFETY: the only other thread is the test harness's, which waits and holds no lock.
-        let child = unsafe { libc::fork() };
-        if child == 0 {
-            drop(blocks);
-            let refused = block(&arena, MIB).is_err_and(|error| error.kind() == WrongOwner);
-            // SAFETY: it takes no pointer.
-            unsafe { libc::_exit((!refused).into()) };
-        }
-        let mut status = -1;
-        // SAFETY: the kernel writes one `int`.
-        assert_eq!((unsafe { libc::waitpid(child, &raw mut status, 0) }, status), (child, 0));
+        let mut blocks = take(&arena.pool(2 * MIB).build().unwrap(), 4).0;
+        rdmem_tests::process::in_forked_child(|| {
+            blocks.clear();
+            assert_error(block(&arena, MIB), WrongOwner, &[]);
+        });
         assert_intact(&blocks);
     });
 }

@@ -1,5 +1,5 @@
 use rdmem_linux::{ErrorKind::*, Event, Rights};
-use rdmem_tests::process::alone;
+use rdmem_tests::process::{alone, in_forked_child};
 use rdmem_tests::{LIMIT, Pair, Transport, assert_error, contents, done, filled, pattern};
 
 fn round_trip(pair: &mut Pair, seed: u64) {
@@ -16,23 +16,15 @@ fn a_child_drops_what_it_inherited_and_builds_its_own_without_harming_its_parent
         let mut pair = Pair::new(Transport::Shm);
         round_trip(&mut pair, 1);
         let ((window, remote), kept) = (pair.window(4096, Rights::WRITE), filled(&pair.pool, 2));
-        // SAFETY: the only other thread is the test harness's, which waits and holds no lock.
-        let child = unsafe { libc::fork() };
-        if child == 0 {
-            let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                assert_error(pair.arena.pool(64).build().unwrap().alloc(), WrongOwner, &["parent"]);
-                drop((pair, window, kept));
-                round_trip(&mut Pair::new(Transport::Shm), 3);
-            }));
-            // SAFETY: it takes no pointer.
-            unsafe { libc::_exit(passed.is_err().into()) };
-        }
-        let status = rustix::process::waitpid(
-            rustix::process::Pid::from_raw(child),
-            rustix::process::WaitOptions::empty(),
-        );
-        assert_eq!(status.unwrap().unwrap().1.exit_status(), Some(0));
+        let mut inherited = Some((pair, window, kept));
+        in_forked_child(|| {
+            let (pair, ..) = inherited.take().unwrap();
+            assert_error(pair.arena.pool(64).build().unwrap().alloc(), WrongOwner, &["parent"]);
+            drop(pair);
+            round_trip(&mut Pair::new(Transport::Shm), 3);
+        });
 
+        let (mut pair, window, kept) = inherited.unwrap();
         pair.sender.put(kept, remote.at(0)).submit().unwrap();
         done(&mut pair.sender).result().unwrap();
         assert_eq!(contents(&window), pattern(2, 4096));

@@ -29,7 +29,7 @@ enum Command {
     /// Show memory nodes and kinds, page sizes and limits, with a remedy for each problem.
     Info(info::Options),
     /// Copy a file by putting it to a second process, which writes it.
-    Copy(copy::Options),
+    Copy(Box<copy::Options>),
     /// Time rdmem. Prints: section, workload, peer, median, min, max, unit.
     Perf(perf::Options),
     #[command(hide = true, subcommand)]
