@@ -12,24 +12,26 @@ use crate::cache::Lease;
 use crate::meta::Shared;
 use crate::{Arena, DeviceHandle, Metadata, Refused, Registration, Result, ensure};
 
+/// Takes back the buffer with this home and start. It may end the allocator's life.
+type Release = unsafe fn(NonNull<Home>, NonNull<u8>);
+
 /// What a buffer knows of its allocator, or of its slot in a cache, whose first field this is.
 pub(crate) struct Home {
     /// `None` for a cache's slot.
     arena: Option<Arena>,
-    /// Takes a buffer back. It may end the allocator's life.
-    release: unsafe fn(Extent),
+    release: Release,
     pub(crate) meta: Metadata,
     /// Whether every buffer from here is one that the CPU can read and write.
     is_plain: bool,
 }
 
 impl Home {
-    pub(crate) fn in_arena(arena: &Arena, release: unsafe fn(Extent)) -> Self {
+    pub(crate) fn in_arena(arena: &Arena, release: Release) -> Self {
         let (meta, is_plain) = (arena.meta(), arena.cpu_can_access());
         Self { arena: Some(arena.clone()), release, meta, is_plain }
     }
 
-    pub(crate) fn in_cache(meta: Metadata, release: unsafe fn(Extent)) -> Self {
+    pub(crate) fn in_cache(meta: Metadata, release: Release) -> Self {
         Self { arena: None, release, meta, is_plain: false }
     }
 }
@@ -228,7 +230,7 @@ impl Drop for Buf {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the home is alive, it lent out exactly this extent, and we never use it again.
-        unsafe { (self.0.home.as_ref().release)(self.0) }
+        unsafe { (self.0.home.as_ref().release)(self.0.home, self.0.start) }
     }
 }
 

@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 
 use super::body::Body;
 use super::book::{Locked, State};
+use super::entries::GRAIN_BYTES;
 use super::{Access, FIRST_ENTRY};
 use crate::{ErrorKind, Result, Rights, Span, ensure, error};
 
@@ -18,7 +19,7 @@ impl Body {
 
     /// The whole pages around a range, if that many can be registered.
     fn pages_around(&self, range: &Range<usize>) -> Result<Range<usize>> {
-        let page_bytes = self.meta.page_bytes();
+        let page_bytes = self.meta.page_bytes().max(GRAIN_BYTES);
         let start = range.start - range.start % page_bytes;
         let pages = start..range.end.checked_next_multiple_of(page_bytes).unwrap_or(usize::MAX);
         let most = self.devices.iter().map(|device| device.0.max_registration_bytes()).min();

@@ -1,10 +1,10 @@
 //! One thread's way into a cache.
 
 use core::hint::cold_path;
-use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::body::Body;
+use super::entries::Guess;
 use super::slots::{Desk, Slot};
 use super::{Access, Cache};
 use crate::buf::Extent;
@@ -19,14 +19,16 @@ pub struct CacheReader {
     /// The slot that was used last.
     slot: NonNull<Slot>,
     body: NonNull<Body>,
-    /// Whether a hit needs neither a fence nor the watcher.
-    is_plain: bool,
+    guess: Guess,
+    /// A hit needs neither a fence nor the watcher while this count of forks is `plain_at`.
+    forks: &'static core::sync::atomic::AtomicUsize,
+    plain_at: usize,
     /// It goes before the cache does, which can then give it to another reader.
     desk: Shared<Desk>,
     cache: Cache,
 }
 
-// SAFETY: both pointers lead into the cache, which any thread may use and `cache` keeps alive.
+// SAFETY: the pointers lead into the cache, which any thread may use and `cache` keeps alive.
 unsafe impl Send for CacheReader {}
 
 impl Cache {
@@ -39,15 +41,23 @@ impl Cache {
         let desk = match desks.iter().find(is_spare) {
             Some(desk) => desk.clone(),
             None => {
-                let desk = Desk::new(body.meta, pointer, body.bufs_per_reader)?;
+                let desk = Desk::new(body, pointer)?;
                 desks.push(desk.clone()).map(|()| desk).map_err(|_| {
                     error!(Exhausted, "the cache has all its {} readers; drop one with its buffers, or raise `max_readers`", desks.len())
                 })?
             }
         };
-        let (slot, is_plain) =
-            (NonNull::from(&desk.slots[0]), body.host_fences && body.watcher.is_none());
-        Ok(CacheReader { slot, body: pointer, is_plain, desk, cache: self.clone() })
+        let is_plain = body.host_fences && body.watcher.is_none();
+        Ok(CacheReader {
+            slot: NonNull::from(&desk.slots[0]),
+            body: pointer,
+            guess: Guess::new(&body.hints, &body.entries),
+            forks: body.forks,
+            // The count only grows.
+            plain_at: body.born.wrapping_sub(usize::from(!is_plain)),
+            desk,
+            cache: self.clone(),
+        })
     }
 }
 
@@ -65,12 +75,15 @@ impl CacheReader {
     ///   remote key. No peer may touch bytes that a Rust reference points to.
     #[inline(always)]
     pub unsafe fn lookup(&mut self, start: *const u8, bytes: usize, access: Access) -> Result<Buf> {
-        let (body, range) = (self.body(), start.addr()..start.addr().wrapping_add(bytes));
-        if self.is_plain
+        let range = start.addr()..start.addr().wrapping_add(bytes);
+        let access = Access::from_bits_truncate(access.bits());
+        // SAFETY: `cache` keeps the tables alive.
+        let (id, entry) = unsafe { self.guess.likeliest(range.start) };
+        if self.forks.load(Ordering::Relaxed) == self.plain_at
             && range.start < range.end
-            && !body.is_inherited()
             && self.slot().is_free()
-            && self.try_hit(body.hints.likeliest(range.start), &range, access, true)
+            && entry.is_live()
+            && self.try_hit(id, access, true, || entry.serves_again(&range, access))
         {
             // SAFETY: the slot names a live entry that serves the range, which is so not null.
             return Ok(unsafe { self.lend(NonNull::new_unchecked(start.cast_mut()), bytes) });
@@ -107,22 +120,22 @@ impl CacheReader {
         unsafe { self.slot.as_ref() }
     }
 
-    /// Names entry `id` in the slot, which is free, if it serves.
+    /// Names entry `id` in the slot, which is free, if it `serves` once it is named there.
     #[inline(always)]
-    fn try_hit(&self, id: u32, range: &Range<usize>, access: Access, host_fences: bool) -> bool {
-        let entry = self.body().entry(id);
-        if !entry.serves(range, access) {
-            return false;
-        }
+    fn try_hit(
+        &self,
+        id: u32,
+        access: Access,
+        host_fences: bool,
+        serves: impl Fn() -> bool,
+    ) -> bool {
         self.slot().hold(id, access, host_fences);
-        // It may have been retired, and even reused, before the slot named it.
-        if !entry.serves(range, access) {
+        if !serves() {
             cold_path();
             // SAFETY: we hold the slot, and not the lock.
-            unsafe { Slot::let_go(self.slot, false) };
+            unsafe { Slot::let_go(self.slot, false, host_fences) };
             return false;
         }
-        entry.note_use();
         self.count_hit();
         true
     }
@@ -176,8 +189,14 @@ impl CacheReader {
         } else {
             // An arena's trimming would leave an entry stale.
             let cacheable = cacheable && arena.is_none();
-            let hit = |id| self.try_hit(id, &range, access, body.host_fences);
-            if !(cacheable && self.may_hit() && body.hints.all(range.start).any(hit)) {
+            let hits = |&id: &u32| {
+                let serves = || body.entry(id).serves(&range, access);
+                serves() && self.try_hit(id, access, body.host_fences, serves)
+            };
+            let hit = (cacheable && self.may_hit()).then(|| body.hints.all(range.start).find(hits));
+            if let Some(id) = hit.flatten() {
+                body.entry(id).note_use();
+            } else {
                 let mut locked = body.lock()?;
                 // SAFETY: our caller vouches for the range while the buffer holds the slot.
                 let (id, is_hit) =

@@ -18,12 +18,13 @@ use core::ptr::NonNull;
 use core::sync::atomic::compiler_fence;
 
 use super::body::Body;
+use super::entries::Entry;
 use super::{Access, FIRST_ENTRY};
-use crate::buf::{Extent, Home};
+use crate::buf::Home;
 use crate::meta::{Shared, Table};
 use crate::sync::Apart;
 use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
-use crate::{Arena, DeviceHandle, Metadata, Registration, Result};
+use crate::{Arena, DeviceHandle, Registration, Result};
 
 const FREE: u32 = 0;
 const LEAVING: u32 = u32::MAX;
@@ -35,6 +36,8 @@ const SETTLING: u32 = u32::MAX - 1;
 pub(super) struct Slot {
     home: Home,
     body: NonNull<Body>,
+    /// The body's, which saves a drop one load.
+    entries: NonNull<Entry>,
     /// The entry's number, above a bit that says whether the buffer may be written.
     held: AtomicU32,
 }
@@ -48,7 +51,7 @@ pub(super) struct Desk {
     pub(super) hits: Apart<AtomicUsize>,
 }
 
-// SAFETY: `body` is followed only while the slot keeps it alive, and a `Body` is `Sync`.
+// SAFETY: the pointers are followed only while the slot keeps the cache alive, and a `Body` is `Sync`.
 unsafe impl Send for Slot {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Slot {}
@@ -61,10 +64,17 @@ fn reader_fence(host_fences: bool) {
 }
 
 impl Desk {
-    pub(super) fn new(meta: Metadata, body: NonNull<Body>, count: usize) -> Result<Shared<Self>> {
-        let mut slots = Table::with_capacity(meta, count)?;
-        let slot =
-            || Slot { home: Home::in_cache(meta, release), body, held: AtomicU32::new(FREE) };
+    /// `body` is the pointer to `cache` with which it can be destroyed.
+    pub(super) fn new(cache: &Body, body: NonNull<Body>) -> Result<Shared<Self>> {
+        let (meta, entries) = (cache.meta, NonNull::from(&*cache.entries).cast());
+        let release = if cache.host_fences { release::<true> } else { release::<false> };
+        let mut slots = Table::with_capacity(meta, cache.bufs_per_reader)?;
+        let slot = || Slot {
+            home: Home::in_cache(meta, release),
+            body,
+            entries,
+            held: AtomicU32::new(FREE),
+        };
         while slots.push(slot()).is_ok() {}
         Ok(Shared::new(meta, Self { slots, reached: AtomicUsize::new(1), hits: Apart::default() })?)
     }
@@ -117,29 +127,28 @@ impl Slot {
     ///
     /// The caller holds the slot, and neither uses its entry again nor holds the cache's lock.
     #[inline(always)]
-    pub(super) unsafe fn let_go(this: NonNull<Self>, was_buf: bool) {
+    pub(super) unsafe fn let_go(this: NonNull<Self>, was_buf: bool, host_fences: bool) {
         // SAFETY: the slot keeps itself and the cache alive until it is free, which is our last
-        // touch of either.
+        // touch of either. What it holds is the number of an entry.
         unsafe {
-            let (slot, pointer) = (this.as_ref(), this.as_ref().body);
-            let (body, id) = (pointer.as_ref(), slot.held.load(Ordering::Relaxed) >> 1);
+            let (slot, id) = (this.as_ref(), this.as_ref().held.load(Ordering::Relaxed) >> 1);
             slot.store(LEAVING);
-            reader_fence(body.host_fences);
-            if body.entry(id).is_live() {
+            reader_fence(host_fences);
+            if slot.entries.add(id as usize).as_ref().is_live() {
                 return slot.store(FREE);
             }
             slot.store(SETTLING);
-            Body::settle(pointer, id, was_buf, || slot.store(FREE));
+            Body::settle(slot.body, id, was_buf, || slot.store(FREE));
         }
     }
 }
 
 /// # Safety
 ///
-/// `extent` is a buffer that the slot at `extent.home` stands for, and is not used again.
-unsafe fn release(extent: Extent) {
+/// The slot at `home` stands for a buffer that is not used again.
+unsafe fn release<const HOST_FENCES: bool>(home: NonNull<Home>, _: NonNull<u8>) {
     // SAFETY: the buffer holds the slot, and no buffer is dropped under the lock.
-    unsafe { Slot::let_go(extent.home.cast(), true) }
+    unsafe { Slot::let_go(home.cast(), true, HOST_FENCES) }
 }
 
 /// What a live buffer's slot says about it.

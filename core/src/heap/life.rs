@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 use super::extents::Use;
 use super::side::Side;
 use crate::budget::Member;
-use crate::buf::{Extent, Home};
+use crate::buf::Home;
 use crate::meta::Shared;
 use crate::{Arena, Result};
 
@@ -91,13 +91,13 @@ impl Drop for Open {
 ///
 /// # Safety
 ///
-/// `extent` is an allocation that the side at `extent.home` has lent out, and is not used again.
-unsafe fn release(extent: Extent) {
-    let side = extent.home.cast::<Side>();
+/// `start` is an allocation that the side at `home` has lent out, and is not used again.
+unsafe fn release(home: NonNull<Home>, start: NonNull<u8>) {
+    let side = home.cast::<Side>();
     // SAFETY: until our allocation is free, a handle or its chunk's count keeps the side alive. If
     // we are handed that chunk, it is idle, and its count is ours to drop.
     unsafe {
-        if let Some(Some(chunk)) = side.as_ref().free(extent.start) {
+        if let Some(Some(chunk)) = side.as_ref().free(start) {
             side.as_ref().give_back(chunk);
             drop(Shared::from_ptr(side));
         }

@@ -15,7 +15,7 @@ use core::ptr::NonNull;
 use super::bitmap::{Bitmap, Bits};
 use super::blocks::Blocks;
 use crate::budget::Member;
-use crate::buf::{Extent, Home};
+use crate::buf::Home;
 use crate::meta::{self, Shared};
 use crate::sync::Apart;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -108,13 +108,13 @@ fn sweep(free: &Bitmap, word: usize) -> usize {
 ///
 /// # Safety
 ///
-/// `extent` is a block that the pool at `extent.home` has lent out, and is not used again.
-unsafe fn release(extent: Extent) {
-    let pointer = extent.home.cast::<Body>();
+/// `start` is a block that the pool at `home` has lent out, and is not used again.
+unsafe fn release(home: NonNull<Home>, start: NonNull<u8>) {
+    let pointer = home.cast::<Body>();
     // SAFETY: our block keeps the pool alive until its bit is set. On the fast path nothing
     // follows that, and on the slow path our pin outlasts the last use of `body`.
     let body = unsafe { pointer.as_ref() };
-    let Some(bits) = body.blocks.index(extent.start).map(Bits::one) else { return };
+    let Some(bits) = body.blocks.index(start).map(Bits::one) else { return };
     let free = &body.blocks.free;
     // A word that is not zero will be swept, if the pool closes, with our bit in it.
     if Bitmap::put_beside_others(free.word(bits.word), bits.mask) {
