@@ -1,6 +1,8 @@
 //! loom models of the lock-free protocols, run on the code that ships: `tests/run loom`.
 #![allow(unsafe_code)]
 
+mod cache;
+mod heap;
 mod machine;
 mod pool;
 mod ring;
