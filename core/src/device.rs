@@ -4,7 +4,7 @@
 use core::ptr::NonNull;
 
 use crate::meta::Shared;
-use crate::{Metadata, Result, Rights};
+use crate::{Metadata, Result, Rights, Source};
 
 /// Makes memory usable by a NIC or a similar device.
 ///
@@ -48,6 +48,19 @@ pub struct Span {
     pub remote_rights: Rights,
     /// Whether the device itself may write. It is true whenever peers may write or use atomics.
     pub writable: bool,
+    /// For memory that the system knows only as part of an object: its handle, and the offset.
+    #[doc(hidden)]
+    pub object: Option<(isize, u64)>,
+}
+
+impl Span {
+    pub(crate) fn new(start: NonNull<u8>, bytes: usize, remote_rights: Rights, writable: bool) -> Self {
+        Self { start, bytes, remote_rights, writable, object: None }
+    }
+
+    pub(crate) fn in_source(self, source: &dyn Source) -> Self {
+        Self { object: source.device_object(self.start), ..self }
+    }
 }
 
 /// Names registered memory in work that is posted to the same device.

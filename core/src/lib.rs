@@ -67,6 +67,8 @@ mod meta;
 pub mod mock;
 #[cfg(all(test, loom))]
 mod models;
+#[doc(hidden)]
+pub mod nic;
 mod placement;
 mod pool;
 mod queue;

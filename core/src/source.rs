@@ -114,6 +114,12 @@ pub unsafe trait Source: Send + Sync {
         None
     }
 
+    /// The system object, such as a dma-buf, by which devices register `address`, and its offset.
+    #[doc(hidden)]
+    fn device_object(&self, _address: NonNull<u8>) -> Option<(isize, u64)> {
+        None
+    }
+
     /// Passes a little time while another thread is in a slow call, such as growing a pool.
     fn pause(&self) {
         core::hint::spin_loop();
@@ -186,6 +192,10 @@ unsafe impl<S: Source + ?Sized> Source for &S {
 
     fn sharing(&self, address: NonNull<u8>) -> Option<Sharing> {
         S::sharing(self, address)
+    }
+
+    fn device_object(&self, address: NonNull<u8>) -> Option<(isize, u64)> {
+        S::device_object(self, address)
     }
 
     fn pause(&self) {

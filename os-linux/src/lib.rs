@@ -46,6 +46,8 @@ mod pages;
 mod placing;
 mod sockets;
 mod transports;
+#[cfg(feature = "verbs")]
+pub mod verbs;
 mod watcher;
 
 pub use allocators::{GlobalHeap, HeapAllocator};

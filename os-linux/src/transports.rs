@@ -1,30 +1,67 @@
-//! Chooses transports by name, and makes arenas and queues that suit them.
+//! Chooses transports by name, and makes arenas, caches and queues that suit them.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use rdmem_core::shm::ShmDriver;
-use rdmem_core::{Arena, ArenaBuilder, Cache, CacheBuilder, Queue, QueueBuilder, Result, error};
+use rdmem_core::{
+    Arena, ArenaBuilder, Cache, CacheBuilder, DeviceHandle, Queue, QueueBuilder, Result,
+    error,
+};
 
 use crate::os::random;
 use crate::sockets::{Settings, Sockets};
+#[cfg(feature = "verbs")]
+use crate::verbs::{Nic, Rail, Route, Verbs};
 use crate::{Epoll, METADATA, Pages};
 
-/// The ways in which this process will reach its peers.
+/// The ways in which this process will reach its peers. `Display` shows what was chosen.
 #[derive(Clone, Debug)]
 pub struct Transports {
+    has_shm: bool,
     shm: Settings,
+    #[cfg(feature = "verbs")]
+    routes: Vec<Route>,
 }
 
 impl Transports {
-    /// Opens `"shm"`, shared memory between processes of one machine, or `"auto"`, which is every
-    /// transport that can be used here. Letter case and surrounding spaces do not matter.
-    pub fn open(name: &str) -> Result<Self> {
-        match name.trim().to_ascii_lowercase().as_str() {
-            "auto" | "shm" => Ok(Self { shm: Settings::default() }),
-            _ => Err(error!(
-                Unsupported,
-                "this build has no transport of that name; use `auto` or `shm`"
-            )),
+    /// Opens transports by name, with commas between. Letter case and spaces do not matter.
+    ///
+    /// | Name | Opens |
+    /// |---|---|
+    /// | `shm` | Shared memory, between processes of one machine |
+    /// | `verbs` | The best RDMA device. It needs the feature `verbs` |
+    /// | `verbs:mlx5_0:gid=3` | That device, with settings. Each such name adds a rail |
+    /// | `auto` | `shm`, and `verbs` if that can be opened |
+    pub fn open(names: &str) -> Result<Self> {
+        let mut this = Self::none();
+        for name in names.to_ascii_lowercase().split(',') {
+            let (name, settings) = name.split_once(':').unwrap_or((name, ""));
+            match (name.trim(), settings.trim()) {
+                ("shm", "") => this.has_shm = true,
+                ("auto", "") if !names.contains(',') => {
+                    this.has_shm = true;
+                    this.add_rail("").ok();
+                }
+                ("verbs", settings) => this.add_rail(settings)?,
+                _ => {
+                    return Err(error!(
+                        Unsupported,
+                        "there is no transport of that name; use `auto`, or a list of `shm`, \
+                         `verbs` and `verbs:DEVICE`"
+                    ));
+                }
+            }
+        }
+        Ok(this)
+    }
+
+    fn none() -> Self {
+        Self {
+            has_shm: false,
+            shm: Settings::default(),
+            #[cfg(feature = "verbs")]
+            routes: Vec::new(),
         }
     }
 
@@ -46,24 +83,93 @@ impl Transports {
         self
     }
 
-    /// Starts an arena whose buffers can be exposed over these transports.
+    /// Starts an arena whose buffers can be used and exposed over these transports.
     pub fn arena(&self) -> ArenaBuilder<Pages> {
-        Arena::builder(METADATA, Pages::shared())
+        let pages = if self.has_shm { Pages::shared() } else { Pages::private() };
+        self.devices().fold(Arena::builder(METADATA, pages), ArenaBuilder::device)
     }
 
     /// Starts a cache whose buffers can be used with these transports.
     pub fn cache(&self) -> CacheBuilder {
-        Cache::builder(METADATA)
+        self.devices().fold(Cache::builder(METADATA), CacheBuilder::device)
     }
 
     /// Starts a queue with a driver for each of these transports.
     pub fn queue(&self) -> QueueBuilder {
         let start = || {
-            let shm = ShmDriver::new(METADATA, Sockets::new(self.shm.clone())?)?;
-            Ok(Queue::builder(METADATA, Epoll::new()?)
-                .seed(u128::from_ne_bytes(random()?))
-                .driver(shm))
+            let mut queue =
+                Queue::builder(METADATA, Epoll::new()?).seed(u128::from_ne_bytes(random()?));
+            if self.has_shm {
+                queue = queue.driver(ShmDriver::new(METADATA, Sockets::new(self.shm.clone())?)?);
+            }
+            #[cfg(feature = "verbs")]
+            if !self.routes.is_empty() {
+                let adapter = Verbs::new(&self.routes)?;
+                queue = queue.driver(rdmem_core::nic::NicDriver::new(METADATA, adapter)?);
+            }
+            Ok(queue)
         };
         start().unwrap_or_else(QueueBuilder::failing)
+    }
+}
+
+#[cfg(feature = "verbs")]
+impl Transports {
+    /// Opens verbs alone, over 1 to 8 rails.
+    pub fn verbs(rails: impl IntoIterator<Item = Rail>) -> Result<Self> {
+        let mut this = Self::none();
+        rails.into_iter().try_for_each(|rail| this.add_route(rail.route()?))?;
+        rdmem_core::ensure!(!this.routes.is_empty(), InvalidInput, "verbs needs a rail; give it one");
+        Ok(this)
+    }
+
+    /// Adds shared memory, which peers on this machine then use.
+    #[must_use]
+    pub fn with_shm(self) -> Self {
+        Self { has_shm: true, ..self }
+    }
+
+    /// The NIC of each rail.
+    pub fn nics(&self) -> impl Iterator<Item = &Nic> {
+        self.routes.iter().map(Route::nic)
+    }
+
+    fn devices(&self) -> impl Iterator<Item = &DeviceHandle> {
+        self.nics().map(Nic::device)
+    }
+
+    fn add_rail(&mut self, text: &str) -> Result<()> {
+        self.add_route(Route::parse(text, &self.routes)?)
+    }
+
+    fn add_route(&mut self, route: Route) -> Result<()> {
+        let most = rdmem_core::nic::MAX_RAILS;
+        rdmem_core::ensure!(self.routes.len() < most, InvalidInput, "verbs takes {} rails at most; name fewer", most);
+        self.routes.push(route);
+        Ok(())
+    }
+}
+
+#[cfg(not(feature = "verbs"))]
+impl Transports {
+    fn devices(&self) -> impl Iterator<Item = &DeviceHandle> {
+        std::iter::empty()
+    }
+
+    fn add_rail(&mut self, _: &str) -> Result<()> {
+        Err(error!(
+            Unsupported,
+            "this build has no verbs; build it with `--features verbs`, or use the transport `shm`"
+        ))
+    }
+}
+
+/// A text for [`open`](Transports::open) with each rail's device, port, GID and MTU.
+impl fmt::Display for Transports {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.has_shm.then(|| "shm".to_owned()).into_iter();
+        #[cfg(feature = "verbs")]
+        let names = names.chain(self.routes.iter().map(Route::to_string));
+        f.write_str(&names.collect::<Vec<_>>().join(","))
     }
 }

@@ -48,6 +48,26 @@ pub fn done(queue: &mut Queue) -> Done {
     }
 }
 
+/// Tries until `attempt` gives something, for up to [`LIMIT`].
+#[track_caller]
+pub fn until<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    let start = std::time::Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(start.elapsed() < LIMIT, "it did not happen in time");
+        std::thread::yield_now();
+    }
+}
+
+/// Waits until all that was submitted to `peer` has arrived. No other event may be waiting.
+#[track_caller]
+pub fn flush(queue: &mut Queue, peer: rdmem_linux::Peer) {
+    queue.flush(peer).submit().unwrap();
+    done(queue).result().unwrap();
+}
+
 /// Asserts that a call failed with this kind, and with a message that has all these parts.
 #[track_caller]
 pub fn assert_error<T: Debug>(

@@ -2,7 +2,7 @@
 
 use rdmem_linux::mock::{self, MockControl, MockNet};
 use rdmem_linux::{
-    Arena, Epoll, METADATA, Peer, Pool, Queue, QueueBuilder, Remote, Rights, Transports, Window,
+    Arena, ArenaBuilder, Pages, Epoll, METADATA, Peer, Pool, Queue, QueueBuilder, Remote, Rights, Transports, Window,
 };
 
 /// What joins a [`Pair`].
@@ -14,6 +14,34 @@ pub enum Transport {
     Mock,
     /// The mock with small pieces that it refuses, shortens, delays and reorders, but never fails.
     Unruly,
+    /// Verbs, from the machine's first device to its second.
+    Verbs,
+    /// Verbs, with both of those devices on both sides.
+    Striped,
+}
+
+impl Transport {
+    /// Whether it is over a NIC, where a refused key ends the connection.
+    pub fn is_nic(self) -> bool {
+        matches!(self, Self::Verbs | Self::Striped)
+    }
+
+    /// What the sender and the target open, and an arena that suits both.
+    fn open(self) -> ([Transports; 2], ArenaBuilder<Pages>) {
+        #[cfg(feature = "verbs")]
+        if self.is_nic() {
+            use rdmem_linux::verbs::{Nic, Rail};
+            let names = Nic::names().unwrap();
+            let [first, second] = [0, 1].map(|index| Nic::open(&names[index]).unwrap());
+            let count = if self == Self::Striped { 2 } else { 1 };
+            let open = |nics: [&Nic; 2]| Transports::verbs(nics.map(Rail::new).into_iter().take(count));
+            let nets = [[&first, &second], [&second, &first]].map(|nics| open(nics).unwrap());
+            let arena = nets[0].arena().device(second.device());
+            return (nets, arena);
+        }
+        let net = Transports::open(if self.is_nic() { "verbs" } else { "shm" }).unwrap();
+        ([net.clone(), net.clone()], net.arena())
+    }
 }
 
 /// A sender and a target.
@@ -31,7 +59,7 @@ pub struct Pair {
     pub arena: Arena,
     /// Blocks of 4 KiB.
     pub pool: Pool,
-    /// The faults of the sender's and the target's mock drivers. Shared memory ignores them.
+    /// The faults of the sender's and the target's mock drivers. Other transports ignore them.
     pub controls: [MockControl; 2],
 }
 
@@ -43,7 +71,7 @@ impl Pair {
 
     /// With the same settings for both queues.
     pub fn with(transport: Transport, settings: impl Fn(QueueBuilder) -> QueueBuilder) -> Self {
-        let (net, mock_net) = (Transports::open("shm").unwrap(), MockNet::new());
+        let ((nets, arena), mock_net) = (transport.open(), MockNet::new());
         let [(mut sender, first), (mut target, second)] = [1, 2].map(|seed| {
             let mut driver = mock_net.driver();
             let control = driver.control();
@@ -55,15 +83,27 @@ impl Pair {
                 });
             }
             let builder = match transport {
-                Transport::Shm => net.queue(),
-                _ => Queue::builder(METADATA, Epoll::new().unwrap()).driver(driver),
+                Transport::Shm | Transport::Verbs | Transport::Striped => nets[seed as usize - 1].queue(),
+                Transport::Mock | Transport::Unruly => Queue::builder(METADATA, Epoll::new().unwrap()).driver(driver),
             };
             (settings(builder).build().unwrap(), control)
         });
         let (to_target, to_sender) = mock::connect(&mut sender, &mut target).unwrap();
-        let arena = net.arena().build().unwrap();
+        let arena = arena.build().unwrap();
         let pool = arena.pool(4096).build().unwrap();
         Self { sender, target, to_target, to_sender, arena, pool, controls: [first, second] }
+    }
+
+    /// Connects new endpoints, once both queues have a place free. It drops their events meanwhile.
+    pub fn connect_again(&mut self) {
+        for (queue, peer) in [(&mut self.sender, self.to_target), (&mut self.target, self.to_sender)] {
+            queue.disconnect(peer).ok();
+        }
+        let [(to_target, ours), (to_sender, theirs)] = [&mut self.sender, &mut self.target]
+            .map(|queue| crate::until(|| (queue.poll(), queue.endpoint().ok()).1));
+        self.sender.connect(to_target, &theirs).unwrap();
+        self.target.connect(to_sender, &ours).unwrap();
+        (self.to_target, self.to_sender) = (to_target, to_sender);
     }
 
     /// A zeroed window of the target's, and the sender's name for it.

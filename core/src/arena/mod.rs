@@ -271,7 +271,7 @@ impl Arena {
     /// Registers a committed run with every device, or gives it back.
     fn register(&self, run: Range<usize>) -> Result<()> {
         let (start, bytes) = (self.region_start(run.start), run.len() << self.0.region_shift);
-        let span = Span { start, bytes, remote_rights: self.0.remote_rights, writable: true };
+        let span = Span::new(start, bytes, self.0.remote_rights, true).in_source(self.source());
         for (index, device) in self.0.devices.iter().enumerate() {
             // SAFETY: the run is committed, and `undo` decommits only after deregistering.
             let registration = unsafe { device.0.register(&span) }.inspect_err(|_| {

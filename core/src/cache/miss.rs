@@ -79,6 +79,7 @@ impl Locked<'_> {
             bytes: pages.len(),
             remote_rights: Rights::from_bits_truncate(access.bits()),
             writable: access.writes(),
+            object: None,
         };
         // SAFETY: the caller vouches for the range, and so for its pages.
         let id = unsafe { self.register(&span) }?;

@@ -93,6 +93,13 @@ pub unsafe trait Driver: Send {
         Poll::Ready(None)
     }
 
+    /// Starts a put that the queue has checked and need not hear of again, or returns false. If it
+    /// fails later, so does the endpoint. Only a driver that keeps order is asked.
+    #[doc(hidden)]
+    fn post_small(&mut self, _remote: RemoteSlot, _offset: u64, _bytes: &[u8]) -> bool {
+        false
+    }
+
     /// Shuts what `direct` gave for any peer that has died. It must be cheap.
     #[doc(hidden)]
     fn look_for_deaths(&mut self) {}
@@ -110,18 +117,24 @@ pub struct DriverInfo {
     pub name: &'static str,
     /// Marks the driver's part of addresses and tokens. rdmem keeps those below 1,024 for itself.
     pub id: u16,
-    /// Of the drivers that reach a peer, the highest wins. Shared memory has 100; the default is 0.
+    /// Of the drivers that reach a peer, the highest wins. Shared memory has 100, a NIC 50, and
+    /// the default is 0.
     pub priority: u8,
     /// The longest put or get that a piece may have. The default is 1 MiB.
     pub max_piece_bytes: usize,
     /// Whether it does [`Op::FetchAdd`] and [`Op::CompareSwap`]. The default is false.
     pub atomics: bool,
+    /// Whether its atomics are atomic with those of the CPU, and so of other drivers.
+    pub(crate) atomics_mix: bool,
+    /// Whether it is offered each piece at once, and itself keeps the order that [`Op`] promises.
+    /// It then finishes no piece short, and puts back none but the last that it took.
+    pub(crate) keeps_order: bool,
 }
 
 impl DriverInfo {
     /// The defaults. Set the other fields afterwards.
     pub const fn new(name: &'static str, id: u16) -> Self {
-        Self { name, id, priority: 0, max_piece_bytes: 1 << 20, atomics: false }
+        Self { name, id, priority: 0, max_piece_bytes: 1 << 20, atomics: false, atomics_mix: true, keeps_order: false }
     }
 }
 
@@ -187,7 +200,8 @@ impl Exposure<'_> {
     /// The memory, and what peers may do to it.
     pub fn span(&self) -> Span {
         let writable = self.buf.origin().check_writable().is_ok();
-        Span { start: self.start(), bytes: self.buf.len(), remote_rights: self.rights, writable }
+        let span = Span::new(self.start(), self.buf.len(), self.rights, writable);
+        self.buf.origin().arena().map_or(span, |arena| span.in_source(arena.source()))
     }
 
     /// False for memory that only a device can address.

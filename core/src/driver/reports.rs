@@ -36,6 +36,11 @@ impl Reports<'_> {
         self.0.lanes.id(peer.index()).is_none_or(|lane| self.0.note_notification(lane, value))
     }
 
+    /// Keeps the queue from sleeping, since the driver has more to report.
+    pub(crate) fn expect_more(&mut self) {
+        self.0.moved = true;
+    }
+
     /// Says that one or more of a peer's signals have been stored.
     pub fn signalled(&mut self, peer: PeerSlot) {
         if let Some(lane) = self.0.lanes.id(peer.index()) {

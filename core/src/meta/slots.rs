@@ -141,6 +141,15 @@ impl<T> Slots<T> {
         }
     }
 
+    pub(crate) fn prepend(&mut self, list: &mut List<T>, id: Id<T>) {
+        let node = &mut self.nodes[id.index()];
+        (node.before, node.after) = (None, list.first);
+        match list.first.replace(id) {
+            Some(first) => self.nodes[first.index()].before = Some(id),
+            None => list.last = Some(id),
+        }
+    }
+
     #[inline]
     pub(crate) fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
         let Node { before, after, .. } = self.nodes[id.index()];

@@ -108,7 +108,7 @@ impl QueueBuilder {
             let driver = unsafe { Owned::<dyn Driver>::new(parts.meta, driver, |inner| inner) }?;
             // Ties go by id, so that both ends of a connection try drivers in the same order.
             let rank = |transport: &Transport| (transport.info.priority, transport.info.id);
-            let transport = Transport { driver, info };
+            let transport = Transport { driver, info, peers: 0 };
             let place = parts.transports.partition_point(|known| rank(known) > rank(&transport));
             parts.transports.insert(place, transport).map_err(|_| {
                 error!(InvalidInput, "a queue takes {} drivers at most; use another", MAX_DRIVERS)
@@ -155,6 +155,7 @@ impl QueueBuilder {
             windows: Slots::new(meta, windows)?,
             small_puts: ManuallyDrop::new(Table::with_capacity(meta, depth)?),
             revoking: List::default(),
+            atomic_windows: 0,
             dropped,
             transports,
             waiter,

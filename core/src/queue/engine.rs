@@ -41,7 +41,7 @@ pub(crate) struct Engine {
     /// No deadline is earlier than this.
     pub(super) next_deadline: Option<Duration>,
     /// Whether anything has happened since the queue last cleared this.
-    pub(super) moved: bool,
+    pub(crate) moved: bool,
 }
 
 impl Engine {
@@ -138,13 +138,13 @@ impl Engine {
             let lane = &self.lanes[lane_id];
             let id = lane.waiting.first?;
             let job = &self.jobs[id];
-            if job.plan.data.bytes > 0 {
-                // The first piece of each request is exempt, so that `depth` small ones can be out.
-                return (job.descriptor.pieces_out == 0 || lane.flights < self.window)
-                    .then_some(id);
+            // The first piece of each request is exempt, so that `depth` small ones can be out.
+            let has_room = job.descriptor.pieces_out == 0 || lane.flights < self.window;
+            if job.plan.data.bytes > 0 || !has_room {
+                return has_room.then_some(id);
             }
             match (job.plan.last, lane.small_put_error) {
-                _ if lane.flights > 0 => return None,
+                _ if lane.flights > 0 && !lane.keeps_order => return None,
                 // The notification would vouch for bytes that did not arrive.
                 (Some((Op::Notify(_), _)), Some(error)) => _ = self.stop(id, error),
                 _ => return Some(id),
@@ -195,7 +195,8 @@ impl Engine {
             }
         };
         if unfinished && error.is_none() && job.descriptor.state() == State::Active {
-            self.flights.append(&mut lane.parked, flight_id);
+            // In front, so that a piece which has to wait keeps its turn.
+            self.flights.prepend(&mut lane.parked, flight_id);
             return self.list(lane_id);
         }
         job.descriptor.incomplete |= unfinished;

@@ -49,6 +49,8 @@ pub struct Queue {
     waiter: Owned<dyn Waiter>,
     windows: Slots<Exposed>,
     revoking: List<Exposed>,
+    /// The windows with `Rights::ATOMIC`.
+    atomic_windows: usize,
     dropped: Shared<Dropped>,
     /// For each request, room for a small put's bytes. Leaked if a driver may still read it.
     small_puts: ManuallyDrop<Table<SmallPut>>,
@@ -67,6 +69,8 @@ pub struct Queue {
 struct Transport {
     driver: Owned<dyn Driver>,
     info: DriverInfo,
+    /// The peers that are connected through it.
+    peers: usize,
 }
 
 impl Queue {

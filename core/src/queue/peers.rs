@@ -78,6 +78,22 @@ impl Queue {
     /// It never blocks. You can import and submit at once; the work starts when both sides have
     /// called this. Of the transports that reach the peer, the one of highest priority is used.
     pub fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        self.connect_among(peer, address, |_| true)
+    }
+
+    /// As [`connect`](Self::connect), over the transport of this name and no other. The peer must
+    /// choose the same. Letter case and surrounding spaces do not matter.
+    pub fn connect_via(&mut self, peer: Peer, address: &[u8], transport: &str) -> Result<()> {
+        let is_named = |name: &str| name.eq_ignore_ascii_case(transport.trim());
+        ensure!(
+            self.transports.iter().any(|it| is_named(it.info.name)),
+            Unsupported,
+            "the queue has no transport of that name; open it, or name one that it has"
+        );
+        self.connect_among(peer, address, is_named)
+    }
+
+    fn connect_among(&mut self, peer: Peer, address: &[u8], allowed: impl Fn(&str) -> bool) -> Result<()> {
         let id = self.engine.lane(peer)?;
         let address = Parsed::address(address)?;
         ensure!(
@@ -88,7 +104,8 @@ impl Queue {
         let slot = PeerSlot(peer.index);
         let mut first_failure = None;
         for (index, transport) in self.transports.iter_mut().enumerate() {
-            let Some(section) = address.section(transport.info.id) else { continue };
+            let section = address.section(transport.info.id);
+            let Some(section) = section.filter(|_| allowed(transport.info.name)) else { continue };
             match transport.driver.connect(slot, section) {
                 Err(error) if error.kind() == ErrorKind::Unreachable => {
                     first_failure.get_or_insert(error);
@@ -98,10 +115,12 @@ impl Queue {
                     let lane = &mut self.engine.lanes[id];
                     (lane.driver, lane.peer_queue) = (Some(index), address.queue);
                     lane.max_piece_bytes = transport.info.max_piece_bytes;
+                    lane.keeps_order = transport.info.keeps_order;
+                    transport.peers += 1;
                     let others = lane.open_drivers & !(1 << index);
                     let unclosed = self.retain_drivers(others, |driver| driver.close(slot));
                     self.engine.lanes[id].open_drivers = unclosed | 1 << index;
-                    return Ok(());
+                    return self.check_atomics_mix(0).inspect_err(|_| self.close_lane(id));
                 }
             }
         }
@@ -124,7 +143,24 @@ impl Queue {
         self.engine.lane(peer).map(|lane| self.close_lane(lane))
     }
 
+    /// Fails if two transports could each act on one word with atomics that ignore the other's.
+    pub(super) fn check_atomics_mix(&self, more_windows: usize) -> Result<()> {
+        let used = || self.transports.iter().filter(|it| it.peers > 0 && it.info.atomics);
+        ensure!(
+            self.atomic_windows + more_windows == 0
+                || used().count() < 2
+                || used().all(|it| it.info.atomics_mix),
+            Unsupported,
+            "this NIC's atomics are not atomic with those of peers over shared memory; give a \
+             queue that has windows for atomics one transport for all its peers"
+        );
+        Ok(())
+    }
+
     pub(super) fn close_lane(&mut self, id: Id<Lane>) {
+        if let Some(driver) = self.engine.lanes[id].driver {
+            self.transports[driver].peers -= 1;
+        }
         self.engine.lanes[id].closing = true;
         let cause = error!(
             Cancelled,

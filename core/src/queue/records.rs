@@ -92,9 +92,10 @@ pub(crate) struct Lane {
     pub(super) closing: bool,
     /// One bit for each driver that has not closed this endpoint.
     pub(super) open_drivers: u8,
-    /// The driver that `connect` chose, with its limit and the name of the peer's queue.
+    /// The driver that `connect` chose, with its traits and the name of the peer's queue.
     pub(super) driver: Option<usize>,
     pub(super) max_piece_bytes: usize,
+    pub(super) keeps_order: bool,
     pub(super) peer_queue: u64,
     /// Why nothing more can be sent.
     pub(super) lost: Option<Error>,
@@ -136,6 +137,8 @@ pub(crate) struct Import {
     /// Whether the driver has given its final answer about `direct`.
     pub(super) direct_settled: bool,
     pub(super) rights: Rights,
+    /// The driver, if the window may be written and the driver posts small puts itself.
+    pub(super) poster: Option<u8>,
     pub(super) lane: Option<Id<Lane>>,
     /// Unfinished requests that name it.
     pub(super) jobs: usize,

@@ -1,4 +1,4 @@
-//! Copies straight into and out of a window that is mapped here, without cutting any piece.
+//! Moves bytes without cutting any piece: in a window that is mapped here, or by an inline write.
 //!
 //! A shortcut reports no error. When it does not apply it does nothing, and the request takes the
 //! ordinary way, which finds the cause.
@@ -9,13 +9,26 @@ use core::task::Poll;
 
 use super::descriptor::Descriptor;
 use super::records::{Audience, Import, Job, Note};
-use super::{Lane, Queue, Target, Ticket};
+use super::{Lane, Queue, Target, Ticket, Transport};
 use crate::driver::{Op, Part, RemoteSlot};
 use crate::local::Held;
 use crate::meta::Id;
 use crate::{Rights, racy};
 
 impl Import {
+    #[inline(always)]
+    fn fits(&self, offset: u64, bytes: usize) -> bool {
+        offset.checked_add(bytes as u64).is_some_and(|end| end <= self.bytes)
+    }
+
+    /// Has the driver post a small put to this window, if it can.
+    #[inline(always)]
+    pub(super) fn post(&self, transports: &mut [Transport], to: Target, bytes: &[u8]) -> bool {
+        let poster = self.poster.filter(|_| self.fits(to.offset, bytes.len()));
+        let transport = poster.and_then(|driver| transports.get_mut(usize::from(driver)));
+        transport.is_some_and(|it| it.driver.post_small(RemoteSlot(to.index), to.offset, bytes))
+    }
+
     /// Gives `access` the address of `bytes` at `offset`, if the window is mapped here, is open,
     /// is long enough and has the right.
     #[inline(always)]
@@ -26,7 +39,7 @@ impl Import {
         right: Rights,
         access: impl FnOnce(*mut u8),
     ) -> bool {
-        let fits = offset.checked_add(bytes as u64).is_some_and(|end| end <= self.bytes);
+        let fits = self.fits(offset, bytes);
         match &mut self.direct {
             Some(direct) if fits && self.rights.contains(right) => {
                 direct.visit(|start| access(start.wrapping_add(offset as usize))).is_some()

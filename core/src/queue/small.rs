@@ -28,7 +28,8 @@ impl Queue {
     ///
     /// There is no completion. A failure that is not known at once is reported by the next
     /// [`flush`](Self::flush), and fails any notification before that. Over shared memory this is
-    /// a few inlined instructions; otherwise it takes a place in the queue until it has finished.
+    /// a few inlined instructions, and over a NIC one inline write. One that cannot start at once
+    /// takes a place in the queue until it has finished.
     #[inline(always)]
     pub fn put_small(&mut self, bytes: &[u8], to: Target) -> Result<()> {
         // SAFETY: `visit` passes a mapped range of this length, in an open window.
@@ -38,7 +39,8 @@ impl Queue {
             && self.engine.busy.first.is_none()
             && let Some(import) = self.engine.imports.get_mut(to.index as usize)
             && import.stamp == to.stamp
-            && import.visit(to.offset, bytes.len(), Rights::WRITE, write)
+            && (import.visit(to.offset, bytes.len(), Rights::WRITE, write)
+                || import.post(&mut self.transports, to, bytes))
         {
             return Ok(());
         }
@@ -63,6 +65,18 @@ impl Queue {
         );
         let to = Target { index, stamp, offset };
         let (import, lane) = self.engine.admit(to, bytes.len() as u64, Rights::WRITE)?;
+        if self.engine.imports[import].poster.is_some() {
+            // A send queue has room again only once its completions have been taken.
+            for has_polled in [false, true] {
+                if !self.engine.lanes[lane].has_work()
+                    && self.engine.imports[import].post(&mut self.transports, to, bytes)
+                {
+                    return Ok(());
+                }
+                (!has_polled).then(|| self.progress());
+                self.engine.admit(to, bytes.len() as u64, Rights::WRITE)?;
+            }
+        }
         // SAFETY: `visit` passes a mapped range of this length, in an open window.
         let write = |at| unsafe { racy::write_small(bytes, at) };
         if self

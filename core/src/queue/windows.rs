@@ -21,6 +21,8 @@ pub(super) struct Exposed {
     pub(super) drivers: u8,
     /// Whether it is in the `revoking` list.
     revoking: bool,
+    /// Whether it counts in the queue's `atomic_windows`.
+    is_atomic: bool,
     /// The revoke request that is waiting for it.
     job: Option<Id<Job>>,
     /// For a ring, the other end, which is released with it.
@@ -86,6 +88,11 @@ impl Queue {
             InvalidInput,
             "a window for atomics must be aligned to 8 bytes; raise its pool's `align`"
         );
+        if rights.contains(Rights::ATOMIC) {
+            self.check_atomics_mix(1)?;
+            self.windows[id].is_atomic = true;
+            self.atomic_windows += 1;
+        }
         if rights != Rights::READ {
             buf.origin().check_writable()?;
         }
@@ -170,6 +177,7 @@ impl Queue {
         if drivers != 0 {
             return;
         }
+        self.atomic_windows -= usize::from(take(&mut exposed.is_atomic));
         if let (Some(frame), Some(job_id)) = (take(&mut *exposed.frame), exposed.job) {
             let buf = match frame.try_unwrap() {
                 Ok(frame) => frame.buf,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rdmem_linux::{ErrorKind::*, Event, Rights};
 use rdmem_tests::{
-    LIMIT, Pair, Transport, assert_error, blocks_out, contents, done, filled, pattern,
+    LIMIT, Pair, Transport, assert_error, blocks_out, contents, done, filled, flush, pattern, until,
 };
 
 crate::over_every_transport!(
@@ -23,6 +23,7 @@ crate::over_every_transport!(
     a_disconnect_reaches_the_peer_and_frees_the_place,
     work_submitted_before_the_peer_connects_waits_for_it,
     a_window_outlives_its_queue,
+    a_flush_orders_long_transfers_to_the_same_bytes,
 );
 
 fn a_put_changes_its_range_and_nothing_else(transport: Transport) {
@@ -76,12 +77,9 @@ fn a_notification_follows_all_earlier_bytes(transport: Transport) {
             .notify(u32::MAX - round as u32)
             .submit()
             .unwrap();
-        let event = std::iter::repeat_with(|| (pair.sender.poll(), pair.target.poll()).1)
-            .take(1000)
-            .flatten()
-            .next();
+        let event = until(|| (pair.sender.poll(), pair.target.poll()).1);
         assert!(
-            matches!(event, Some(Event::Notified { peer, value, .. }) if peer == pair.to_sender && value == u32::MAX - round as u32)
+            matches!(event, Event::Notified { peer, value, .. } if peer == pair.to_sender && value == u32::MAX - round as u32)
         );
         assert_eq!(
             contents(&window),
@@ -182,6 +180,7 @@ fn a_revoked_window_takes_no_more_bytes(transport: Transport) {
     let (token, key) = (window.token().clone(), window.key());
     assert_eq!(remote.key(), key);
     pair.sender.put_small(&[0], remote.at(0)).unwrap();
+    flush(&mut pair.sender, pair.to_target);
     pair.target.revoke(window).tag(3).submit().unwrap();
     let mut revoked = done(&mut pair.target);
     assert_eq!((revoked.result().unwrap(), revoked.tag()), (0, 3));
@@ -189,7 +188,8 @@ fn a_revoked_window_takes_no_more_bytes(transport: Transport) {
     let window = pair.target.expose(revoked.take_buf().unwrap(), Rights::all()).unwrap();
     assert_ne!(window.key(), key);
 
-    for remote in [Ok(remote), pair.sender.import(pair.to_target, &token)] {
+    for earlier in [Some(remote), None] {
+        let remote = earlier.map_or_else(|| pair.sender.import(pair.to_target, &token), Ok);
         let Ok(remote) = remote.inspect_err(|error| assert_eq!(error.kind(), Revoked)) else {
             continue;
         };
@@ -199,6 +199,7 @@ fn a_revoked_window_takes_no_more_bytes(transport: Transport) {
         pair.sender.get(filled(&pair.pool, 1), remote.at(0)).submit().unwrap();
         pair.sender.fetch_add(remote.at(0), 1).submit().unwrap();
         (0..4).for_each(|_| assert_error(done(&mut pair.sender).result(), Revoked, &["revoked"]));
+        transport.is_nic().then(|| pair.connect_again());
     }
     assert!(contents(&window) == [0; 4096] && pair.target.poll().is_none());
     pair.sender.flush(pair.to_target).submit().unwrap();
@@ -217,6 +218,7 @@ fn a_dropped_window_is_revoked_and_freed(transport: Transport) {
         pair.sender.put(filled(&pair.pool, 1), remote.at(0)).submit().unwrap();
         pair.sender.release(remote).unwrap();
         assert_error(done(&mut pair.sender).result(), Revoked, &[]);
+        transport.is_nic().then(|| pair.connect_again());
     }
 }
 
@@ -250,8 +252,8 @@ fn a_disconnect_reaches_the_peer_and_frees_the_place(transport: Transport) {
     assert_error(pair.target.notify(pair.to_sender, 1).submit(), PeerLost, &[]);
     pair.target.disconnect(pair.to_sender).unwrap();
 
-    let (again, _) = rdmem_linux::mock::connect(&mut pair.sender, &mut pair.target).unwrap();
-    let remote = pair.sender.import(again, window.token()).unwrap();
+    pair.connect_again();
+    let remote = pair.sender.import(pair.to_target, window.token()).unwrap();
     pair.sender.put(filled(&pair.pool, 2), remote.at(0)).submit().unwrap();
     done(&mut pair.sender).result().unwrap();
     assert_eq!(contents(&window), pattern(2, 4096));
@@ -287,4 +289,22 @@ fn a_window_outlives_its_queue(transport: Transport) {
     assert_eq!(contents(&window), pattern(1, 4096));
     drop(window);
     assert_eq!(blocks_out(&pool), 0);
+}
+
+fn a_flush_orders_long_transfers_to_the_same_bytes(transport: Transport) {
+    const BYTES: usize = 300 << 10;
+    let mut pair = Pair::new(transport);
+    let (_window, remote) = pair.window(BYTES, Rights::READ | Rights::WRITE);
+    let pool = pair.arena.pool(BYTES).build().unwrap();
+    for seed in 1..4 {
+        pair.sender.put(filled(&pool, seed), remote.at(0)).submit().unwrap();
+        pair.sender.flush(pair.to_target).submit().unwrap();
+        pair.sender.get(pool.alloc().unwrap(), remote.at(0)).tag(seed).submit().unwrap();
+        pair.sender.flush(pair.to_target).submit().unwrap();
+    }
+    for mut done in [(); 12].map(|()| done(&mut pair.sender)) {
+        done.result().unwrap();
+        let seed = done.tag();
+        assert!(seed == 0 || done.take_buf().unwrap().bytes().unwrap() == pattern(seed, BYTES));
+    }
 }

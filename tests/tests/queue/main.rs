@@ -28,6 +28,18 @@ macro_rules! over_every_transport {
             fn unruly_mock() {
                 super::$test(Transport::Unruly);
             }
+
+            #[test]
+            #[ignore = "needs two RDMA devices; `tests/run guest` runs it"]
+            fn verbs() {
+                super::$test(Transport::Verbs);
+            }
+
+            #[test]
+            #[ignore = "needs two RDMA devices; `tests/run guest` runs it"]
+            fn striped_verbs() {
+                super::$test(Transport::Striped);
+            }
         }
     )+};
 }

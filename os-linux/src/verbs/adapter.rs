@@ -1,0 +1,285 @@
+//! Posts and polls for the core's NIC driver.
+
+use std::os::fd::OwnedFd;
+use std::ptr;
+use std::time::Duration;
+
+use ibverbs_sys::ibv_send_flags as Flags;
+use ibverbs_sys::ibv_wr_opcode::*;
+use ibverbs_sys::*;
+use rdmem_core::driver::{PeerSlot, Section, WaitHandle};
+use rdmem_core::nic::{
+    Adapter, Completion, GREETING_BYTES, GREETING_DEPTH, Order, Place, RECEIVE_DEPTH, SEND_DEPTH,
+    Traits, Verb,
+};
+use rdmem_core::{DeviceHandle, Error, Registration, Result, Span};
+use rustix::event::epoll;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::Route;
+use super::completions::Completions;
+use super::endpoint::{Endpoint, QueuePair};
+use super::errors::{cannot_post, of_completion, status};
+use crate::epoll::{cannot_wait, handle_of};
+use crate::os::OrError;
+
+pub(crate) struct Verbs {
+    /// A small put's request, of which most fields never change.
+    small: Request,
+    /// There is at least one.
+    routes: Vec<Route>,
+    devices: Vec<DeviceHandle>,
+    completions: Vec<Completions>,
+    chains: Vec<Vec<Request>>,
+    /// Watches every rail's channel.
+    set: OwnedFd,
+    /// Changes which completion queue is asked first, so that a busy one starves no other.
+    turn: usize,
+}
+
+// SAFETY: the requests' pointers are set just before each post, and libibverbs lets any thread use
+// its objects.
+unsafe impl Send for Verbs {}
+
+/// A work request with its one segment.
+#[derive(Default)]
+struct Request {
+    work: ibv_send_wr,
+    segment: ibv_sge,
+}
+
+fn segment(place: Place, bytes: u32) -> ibv_sge {
+    ibv_sge { addr: place.address, length: bytes, lkey: place.key }
+}
+
+impl Request {
+    #[inline]
+    fn new(order: Order) -> Self {
+        let flag = |wanted: bool, flag: Flags| u32::from(wanted) * flag.0;
+        let mut work = ibv_send_wr {
+            wr_id: order.id,
+            num_sge: 1,
+            send_flags: flag(order.inline, Flags::IBV_SEND_INLINE)
+                | flag(order.fence, Flags::IBV_SEND_FENCE)
+                | flag(order.signal, Flags::IBV_SEND_SIGNALED),
+            ..Default::default()
+        };
+        let (opcode, operands) = match order.verb {
+            Verb::Write => (IBV_WR_RDMA_WRITE, None),
+            Verb::Read => (IBV_WR_RDMA_READ, None),
+            Verb::Send => (IBV_WR_SEND, None),
+            Verb::FetchAdd(addend) => (IBV_WR_ATOMIC_FETCH_AND_ADD, Some((addend, 0))),
+            Verb::CompareSwap(expected, new) => (IBV_WR_ATOMIC_CMP_AND_SWP, Some((expected, new))),
+        };
+        let Place { address, key } = order.remote;
+        work.opcode = opcode;
+        if let Some((first, second)) = operands {
+            (work.wr.atomic.remote_addr, work.wr.atomic.rkey) = (address, key);
+            (work.wr.atomic.compare_add, work.wr.atomic.swap) = (first, second);
+        } else {
+            (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (address, key);
+        }
+        Self { work, segment: segment(order.local, order.bytes) }
+    }
+}
+
+impl QueuePair {
+    /// Links the requests, signals the last, and posts them with one call.
+    ///
+    /// # Safety
+    ///
+    /// As for `Adapter::post`.
+    #[inline]
+    unsafe fn send(&self, requests: &mut [Request]) -> Result<()> {
+        let Some(last) = requests.last_mut() else { return Ok(()) };
+        last.work.send_flags |= Flags::IBV_SEND_SIGNALED.0;
+        let mut next = ptr::null_mut();
+        for request in requests.iter_mut().rev() {
+            (request.work.sg_list, request.work.next) = (&raw mut request.segment, next);
+            next = &raw mut request.work;
+        }
+        // SAFETY: the queue pair and the list are live, and the caller vouches for the memory.
+        status(unsafe { (self.post_send)(self.raw.as_ptr(), next, &mut ptr::null_mut()) }).or_error(cannot_post())
+    }
+
+    /// # Safety
+    ///
+    /// As for `Adapter::receive`.
+    unsafe fn receive(&self, id: u64, into: Place, bytes: usize) -> Result<()> {
+        let mut segment = segment(into, bytes as u32);
+        let mut work = ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &raw mut segment, num_sge: 1 };
+        let post = self.domain.operations().post_recv;
+        // SAFETY: the queue pair and the request are live, and the caller vouches for the memory.
+        let code = post.map_or(libc::ENOSYS, |post| unsafe { post(self.raw.as_ptr(), &raw mut work, &mut ptr::null_mut()) });
+        status(code).or_error(cannot_post())
+    }
+}
+
+impl Verbs {
+    /// There is at least one route, and no more than a queue has rails.
+    pub(crate) fn new(routes: &[Route]) -> Result<Self> {
+        let mut small = Request::default();
+        (small.work.opcode, small.work.num_sge) = (IBV_WR_RDMA_WRITE, 1);
+        Ok(Self {
+            small,
+            routes: routes.to_vec(),
+            devices: routes.iter().map(|route| route.nic().device().clone()).collect(),
+            completions: Vec::new(),
+            chains: routes.iter().map(|_| Vec::with_capacity(SEND_DEPTH)).collect(),
+            set: epoll::create(epoll::CreateFlags::CLOEXEC).or_error(cannot_wait())?,
+            turn: 0,
+        })
+    }
+}
+
+// SAFETY: that is what verbs promises of reliable connections, of regions, and of a queue pair that
+// has been destroyed.
+unsafe impl Adapter for Verbs {
+    type Endpoint = Endpoint;
+
+    fn traits(&self) -> Traits {
+        let first = &self.routes[0].rail;
+        let longest = self.routes.iter().map(|route| route.port.max_message_bytes as usize);
+        Traits {
+            name: "verbs",
+            id: 2,
+            max_message_bytes: longest.min().unwrap_or_default(),
+            atomics: first.nic.domain.limits.atomic_cap != IBV_ATOMIC_NONE,
+            atomics_mix: first.nic.domain.limits.atomic_cap == IBV_ATOMIC_GLOB,
+            connect_limit: first.connect_limit,
+            stall_limit: first.stall_limit,
+        }
+    }
+
+    fn devices(&self) -> &[DeviceHandle] {
+        &self.devices
+    }
+
+    unsafe fn register(&self, rail: usize, span: &Span, address: u64) -> Result<Registration> {
+        // SAFETY: our caller has the same duties.
+        unsafe { self.routes[rail].nic().domain.register(span, address) }
+    }
+
+    fn attach(&mut self, peers: usize) -> Result<()> {
+        for (rail, route) in self.routes.iter().enumerate() {
+            let others = if rail == 0 { RECEIVE_DEPTH + GREETING_DEPTH + 1 } else { 0 };
+            let completions = Completions::new(&route.nic().domain, peers, SEND_DEPTH + others)?;
+            epoll::add(&self.set, completions.fd(), epoll::EventData::new_u64(0), epoll::EventFlags::IN)
+                .or_error(cannot_wait())?;
+            self.completions.push(completions);
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, peer: PeerSlot, address: &mut Section<'_>) -> Result<(Endpoint, usize)> {
+        let queues = self.completions.iter_mut().map(|it| it.queue_for(peer.index()));
+        Endpoint::open(&self.routes, &queues.collect::<Result<Vec<_>>>()?, address)
+    }
+
+    fn connect(&mut self, endpoint: &mut Endpoint, rails: usize, address: &[u8]) -> Result<()> {
+        endpoint.connect(&self.routes[..rails], address)
+    }
+
+    unsafe fn await_greeting(&mut self, endpoint: &Endpoint, id: u64, into: Place) -> Result<()> {
+        // SAFETY: our caller has the same duties.
+        endpoint.greeter.iter().try_for_each(|it| unsafe { it.receive(id, into, GREETING_BYTES) })
+    }
+
+    unsafe fn greet(&mut self, endpoint: &Endpoint, id: u64, from: Place) -> Result<()> {
+        let (Some(greeter), Some((way, number, key))) = (&endpoint.greeter, endpoint.greeted) else {
+            return Ok(());
+        };
+        let mut work = ibv_send_wr { wr_id: id, num_sge: 1, opcode: IBV_WR_SEND, ..Default::default() };
+        (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) = (way.as_ptr(), number, key);
+        // SAFETY: our caller has the same duties.
+        unsafe { greeter.send(&mut [Request { work, segment: segment(from, 8) }]) }
+    }
+
+    fn end_greetings(&mut self, endpoint: &mut Endpoint) {
+        endpoint.end_greetings();
+    }
+
+    unsafe fn receive(&mut self, endpoint: &Endpoint, id: u64, into: Place) -> Result<()> {
+        // SAFETY: our caller has the same duties.
+        endpoint.pairs.iter().take(1).try_for_each(|it| unsafe { it.receive(id, into, 8) })
+    }
+
+    #[inline]
+    fn chain(&mut self, rail: usize, order: Order) {
+        self.chains[rail].push(Request::new(order));
+    }
+
+    #[inline]
+    unsafe fn post(&mut self, endpoint: &Endpoint, rail: usize) -> Result<()> {
+        // SAFETY: our caller has the same duties.
+        let posted = unsafe { endpoint.pairs[rail].send(&mut self.chains[rail]) };
+        self.chains[rail].clear();
+        posted
+    }
+
+    #[inline(always)]
+    unsafe fn post_inline(&mut self, endpoint: &Endpoint, id: u64, bytes: &[u8], to: Place, signal: bool) -> Result<(), i32> {
+        let (Request { work, segment }, (pair, post_send)) = (&mut self.small, endpoint.first);
+        (segment.addr, segment.length) = (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
+        (work.wr_id, work.sg_list) = (id, segment);
+        work.send_flags = Flags::IBV_SEND_INLINE.0 | (u32::from(signal) * Flags::IBV_SEND_SIGNALED.0);
+        (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (to.address, to.key);
+        let mut refused = std::mem::MaybeUninit::uninit();
+        // SAFETY: the endpoint has not been destroyed, and an inline write copies the bytes now.
+        match unsafe { post_send(pair.as_ptr(), work, refused.as_mut_ptr()) } {
+            0 => Ok(()),
+            code => Err(code),
+        }
+    }
+
+    fn refusal(code: i32) -> Error {
+        status(code).or_error(cannot_post()).err().unwrap_or(cannot_post())
+    }
+
+    fn failure(status: u32) -> Option<Error> {
+        of_completion(status)
+    }
+
+    #[inline]
+    fn poll(&mut self, into: &mut [Completion]) -> Result<usize> {
+        let (rails, mut count) = (self.completions.len(), 0);
+        for rail in 0..rails {
+            count += self.completions[(rail + self.turn) % rails].poll(&mut into[count..], self.turn / rails)?;
+        }
+        self.turn += usize::from(count == into.len());
+        Ok(count)
+    }
+
+    fn halt(&mut self, endpoint: &Endpoint) {
+        for pair in &endpoint.pairs {
+            // If this fails, destroying it still stops it.
+            pair.enter(ibv_qp_state::IBV_QPS_ERR, ibv_qp_attr::default(), ibv_qp_attr_mask(0)).ok();
+        }
+    }
+
+    fn destroy(&mut self, endpoint: &mut Endpoint) -> bool {
+        endpoint.destroy()
+    }
+
+    fn wait_handle(&self) -> Option<WaitHandle> {
+        Some(handle_of(&self.set))
+    }
+
+    fn arm(&mut self) -> bool {
+        self.completions.iter().all(Completions::arm)
+    }
+
+    fn disarm(&mut self) {
+        self.completions.iter().for_each(Completions::take_events);
+    }
+
+    #[inline]
+    fn now(&self) -> Duration {
+        clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
+    }
+
+    #[inline]
+    fn is_inherited(&self) -> bool {
+        self.routes[0].nic().domain.is_inherited()
+    }
+}

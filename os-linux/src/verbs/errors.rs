@@ -1,0 +1,80 @@
+//! Turns the three ways in which verbs reports a failure into errors with a remedy.
+#![deny(unsafe_code)]
+
+use std::ffi::c_int;
+use std::ptr::NonNull;
+
+use ibverbs_sys::ibv_wc_status::*;
+use rdmem_core::{Error, Result, error};
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+use crate::os::{OrError, check};
+
+/// The result of a constructor, which gives null and sets `errno`.
+pub(super) fn made<T>(object: *mut T) -> Result<NonNull<T>, Errno> {
+    NonNull::new(object).ok_or_else(|| status(-1).err().unwrap_or(Errno::IO))
+}
+
+/// The result of a call that returns an `errno`. Some providers give -1 and set it, or negate it.
+#[inline]
+pub(super) fn status(code: c_int) -> Result<(), Errno> {
+    match code {
+        0 => Ok(()),
+        -1 => check(code).map(drop),
+        _ => Err(Errno::from_raw_os_error(code.unsigned_abs().min(4095) as i32)),
+    }
+}
+
+/// For a call that locks about `bytes` of memory. `other` is for any cause but a lack of that.
+pub(super) fn locking<T>(result: Result<T, Errno>, bytes: usize, other: Error) -> Result<T> {
+    let error = match (&result, getrlimit(Resource::Memlock).current) {
+        (Err(Errno::NOMEM | Errno::PERM | Errno::AGAIN), Some(limit)) => error!(
+            OutOfMemory,
+            "the NIC cannot lock {} more bytes under a memlock limit of {}: {os}; raise `ulimit -l` \
+             (`memlock` in /etc/security/limits.conf), or register less",
+            bytes,
+            limit
+        ),
+        (Err(Errno::NOMEM), None) => error!(
+            OutOfMemory,
+            "the NIC has no room for {} more bytes: {os}; register less, or have fewer peers",
+            bytes
+        ),
+        _ => other,
+    };
+    result.or_error(error)
+}
+
+pub(super) fn cannot_post() -> Error {
+    error!(Device, "the NIC refused to take work: {os}; disconnect the peer, and connect again")
+}
+
+/// The cause of a failed completion, or `None` if it was only flushed.
+pub(super) fn of_completion(status: u32) -> Option<Error> {
+    Some(match status {
+        IBV_WC_WR_FLUSH_ERR => return None,
+        IBV_WC_RETRY_EXC_ERR => error!(
+            PeerLost,
+            "the peer's NIC does not answer: the peer has died or left, or the network is down; \
+             disconnect it and connect again, or raise `timeout` or `retries`"
+        ),
+        IBV_WC_REM_ACCESS_ERR => error!(
+            Revoked,
+            "the peer's NIC refused a key, as it does for a window that is revoked or a token that \
+             is wrong, and that has ended the connection; disconnect the peer, and connect again"
+        ),
+        IBV_WC_RNR_RETRY_EXC_ERR | IBV_WC_REM_INV_REQ_ERR | IBV_WC_REM_OP_ERR => error!(
+            PeerLost,
+            "the peer's NIC could not do an operation (`ibv_wc_status` {}); \
+             disconnect the peer, and connect again",
+            status
+        ),
+        _ => error!(
+            Device,
+            "the NIC failed an operation (`ibv_wc_status` {}); \
+             see the kernel's log, then disconnect the peer and connect again",
+            status
+        ),
+    })
+}

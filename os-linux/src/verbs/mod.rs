@@ -1,0 +1,34 @@
+//! InfiniBand and RoCE through libibverbs, which is loaded when it is first needed.
+//!
+//! Most programs need only a name, as in `Transports::open("verbs")`. This module is for choosing
+//! in code, and for using rdmem's memory with queue pairs of your own.
+//!
+//! ```no_run
+//! use rdmem_linux::verbs::{Nic, Rail};
+//! use rdmem_linux::Transports;
+//!
+//! let nic = Nic::open("mlx5_0")?;
+//! let net = Transports::verbs([Rail::new(&nic).gid_index(3).traffic_class(106)])?;
+//! let buf = net.arena().build()?.pool(4096).build()?.alloc()?;
+//! let lkey = buf.registration(nic.device()).map(|keys| keys.local_key);
+//! # Ok::<(), rdmem_linux::Error>(())
+//! ```
+#![allow(unsafe_code)]
+
+mod adapter;
+mod completions;
+mod dma_buf;
+mod endpoint;
+mod errors;
+mod library;
+mod nic;
+mod ports;
+mod rail;
+mod text;
+
+pub(crate) use adapter::Verbs;
+pub use dma_buf::DmaBuf;
+pub use nic::Nic;
+pub use ports::{Gid, GidKind, Port};
+pub use rail::Rail;
+pub(crate) use rail::Route;
