@@ -54,7 +54,12 @@ pub struct Span {
 }
 
 impl Span {
-    pub(crate) fn new(start: NonNull<u8>, bytes: usize, remote_rights: Rights, writable: bool) -> Self {
+    pub(crate) fn new(
+        start: NonNull<u8>,
+        bytes: usize,
+        remote_rights: Rights,
+        writable: bool,
+    ) -> Self {
         Self { start, bytes, remote_rights, writable, object: None }
     }
 

@@ -1,23 +1,30 @@
-//! Starts a second process and swaps bytes with it, for the examples and the `rdmem` command.
+//! Starts a second process, or meets one over TCP, and swaps bytes with it, for the examples and the `rdmem` command.
 //!
 //! rdmem does not care how addresses and tokens travel. A real runtime would use its launcher.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use rdmem_linux::{Peer, Queue};
+use rustix::net::sockopt;
 
 /// Marks a message as a failure, whose text follows.
 const FAILURE: u32 = 1 << 31;
+const MAX_MESSAGE_BYTES: u32 = 64 << 10;
+/// How long a process on another host may take to say what it has come for.
+const GREETING_LIMIT: Duration = Duration::from_secs(30);
 
 /// The other process of a pair. Dropping the first one's `Partner` ends the second.
 #[derive(Debug)]
 pub struct Partner {
-    socket: UnixStream,
+    socket: File,
     child: Option<Child>,
 }
 
@@ -30,7 +37,7 @@ impl Partner {
                 .args(args)
                 .stdin(OwnedFd::from(theirs))
                 .spawn()?;
-            std::io::Result::Ok(Self { socket, child: Some(child) })
+            std::io::Result::Ok(Self { socket: OwnedFd::from(socket).into(), child: Some(child) })
         };
         start().context("cannot start a second process; check `ulimit -u` and `ulimit -n`")
     }
@@ -38,6 +45,39 @@ impl Partner {
     /// The process that started this one.
     pub fn first() -> Result<Self> {
         Ok(Self { socket: std::io::stdin().as_fd().try_clone_to_owned()?.into(), child: None })
+    }
+
+    /// Says on standard error where it listens, and waits for one process with the same `job`.
+    pub fn listen(address: &str, job: &str) -> Result<Self> {
+        let listener = TcpListener::bind(address.trim()).with_context(|| {
+            format!("cannot listen on {address:?}; give an address of this host and a free port, as in 192.0.2.1:7471")
+        })?;
+        writeln!(std::io::stderr(), "rdmem: listening on {}", listener.local_addr()?).ok();
+        Self::meet(listener.accept().context("cannot accept a connection; try again")?.0, job)
+    }
+
+    /// Reaches a process that listens for the same `job`.
+    pub fn call(address: &str, job: &str) -> Result<Self> {
+        let stream = TcpStream::connect(address.trim()).with_context(|| {
+            format!("cannot connect to {address:?}; start `--listen` there first, and give its HOST:PORT")
+        })?;
+        Self::meet(stream, job)
+    }
+
+    fn meet(stream: TcpStream, job: &str) -> Result<Self> {
+        stream.set_nodelay(true)?;
+        // A host that vanishes is then missed within minutes.
+        sockopt::set_socket_keepalive(&stream, true)?;
+        sockopt::set_tcp_keepidle(&stream, GREETING_LIMIT)?;
+        sockopt::set_tcp_keepintvl(&stream, GREETING_LIMIT / 3)?;
+        stream.set_read_timeout(Some(GREETING_LIMIT))?;
+        let mut this = Self { socket: OwnedFd::from(stream.try_clone()?).into(), child: None };
+        ensure!(
+            this.swap(job.as_bytes()).is_ok_and(|theirs| theirs == job.as_bytes()),
+            "the other end did not say `{job}`; run the same command and version on both hosts"
+        );
+        stream.set_read_timeout(None)?;
+        Ok(this)
     }
 
     /// For a program that plays both parts: starts the second process, unless this is it.
@@ -65,7 +105,11 @@ impl Partner {
         let (peer, address) = queue.endpoint()?;
         let theirs = self.swap(&address)?;
         queue.connect(peer, &theirs).map_err(|error| match error.kind() {
-            rdmem_linux::ErrorKind::Unreachable => self.last_words(),
+            // It may have ended. If not, it has the same error or passes ours back.
+            rdmem_linux::ErrorKind::Unreachable => {
+                self.fail(&error.into());
+                self.last_words()
+            }
             _ => error.into(),
         })?;
         Ok(peer)
@@ -100,9 +144,14 @@ impl Partner {
             }
         })?;
         let header = u32::from_le_bytes(header);
-        (&mut self.socket).take((header & !FAILURE).into()).read_to_end(&mut bytes)?;
+        ensure!(
+            header & !FAILURE <= MAX_MESSAGE_BYTES,
+            "the other process is not rdmem; check the address"
+        );
+        bytes.resize((header & !FAILURE) as usize, 0);
+        self.socket.read_exact(&mut bytes).context("the other process ended early; try again")?;
         if header & FAILURE != 0 {
-            bail!("{}", String::from_utf8_lossy(&bytes));
+            bail!("{}", String::from_utf8_lossy(&bytes).replace(char::is_control, " "));
         }
         Ok(bytes)
     }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use rdmem_core::shm::ShmDriver;
 use rdmem_core::{
-    Arena, ArenaBuilder, Cache, CacheBuilder, DeviceHandle, Queue, QueueBuilder, Result,
-    error,
+    Arena, ArenaBuilder, Cache, CacheBuilder, DeviceHandle, Queue, QueueBuilder, Result, error,
 };
 
 use crate::os::random;
@@ -46,7 +45,7 @@ impl Transports {
                 ("verbs", settings) => this.add_rail(settings)?,
                 _ => {
                     return Err(error!(
-                        Unsupported,
+                        InvalidInput,
                         "there is no transport of that name; use `auto`, or a list of `shm`, \
                          `verbs` and `verbs:DEVICE`"
                     ));
@@ -119,7 +118,11 @@ impl Transports {
     pub fn verbs(rails: impl IntoIterator<Item = Rail>) -> Result<Self> {
         let mut this = Self::none();
         rails.into_iter().try_for_each(|rail| this.add_route(rail.route()?))?;
-        rdmem_core::ensure!(!this.routes.is_empty(), InvalidInput, "verbs needs a rail; give it one");
+        rdmem_core::ensure!(
+            !this.routes.is_empty(),
+            InvalidInput,
+            "verbs needs a rail; give it one"
+        );
         Ok(this)
     }
 
@@ -144,7 +147,12 @@ impl Transports {
 
     fn add_route(&mut self, route: Route) -> Result<()> {
         let most = rdmem_core::nic::MAX_RAILS;
-        rdmem_core::ensure!(self.routes.len() < most, InvalidInput, "verbs takes {} rails at most; name fewer", most);
+        rdmem_core::ensure!(
+            self.routes.len() < most,
+            InvalidInput,
+            "verbs takes {} rails at most; name fewer",
+            most
+        );
         self.routes.push(route);
         Ok(())
     }

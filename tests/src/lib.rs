@@ -86,3 +86,21 @@ pub fn assert_error<T: Debug>(
 pub fn static_slice(bytes: usize) -> &'static mut [u8] {
     vec![0; bytes].leak()
 }
+
+/// Runs a script that changes the guest, and asserts that this is the guest and that it passed.
+pub fn guest_shell(script: &str) {
+    assert!(std::env::var_os("RDMEM_GUEST").is_some(), "run this with `tests/run guest`");
+    let mut shell = std::process::Command::new("sh");
+    let status = shell.args(["-ec", &format!("PATH=$PATH:/usr/sbin:/sbin\n{script}")]).status();
+    assert!(status.unwrap().success(), "{script}");
+}
+
+/// Gives a script to [`guest_shell`] when it is dropped.
+#[derive(Debug)]
+pub struct Finally(pub &'static str);
+
+impl Drop for Finally {
+    fn drop(&mut self) {
+        guest_shell(self.0);
+    }
+}

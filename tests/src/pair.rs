@@ -2,7 +2,8 @@
 
 use rdmem_linux::mock::{self, MockControl, MockNet};
 use rdmem_linux::{
-    Arena, ArenaBuilder, Pages, Epoll, METADATA, Peer, Pool, Queue, QueueBuilder, Remote, Rights, Transports, Window,
+    Arena, ArenaBuilder, Epoll, METADATA, Pages, Peer, Pool, Queue, QueueBuilder, Remote, Rights,
+    Transports, Window,
 };
 
 /// What joins a [`Pair`].
@@ -34,7 +35,8 @@ impl Transport {
             let names = Nic::names().unwrap();
             let [first, second] = [0, 1].map(|index| Nic::open(&names[index]).unwrap());
             let count = if self == Self::Striped { 2 } else { 1 };
-            let open = |nics: [&Nic; 2]| Transports::verbs(nics.map(Rail::new).into_iter().take(count));
+            let open =
+                |nics: [&Nic; 2]| Transports::verbs(nics.map(Rail::new).into_iter().take(count));
             let nets = [[&first, &second], [&second, &first]].map(|nics| open(nics).unwrap());
             let arena = nets[0].arena().device(second.device());
             return (nets, arena);
@@ -83,8 +85,12 @@ impl Pair {
                 });
             }
             let builder = match transport {
-                Transport::Shm | Transport::Verbs | Transport::Striped => nets[seed as usize - 1].queue(),
-                Transport::Mock | Transport::Unruly => Queue::builder(METADATA, Epoll::new().unwrap()).driver(driver),
+                Transport::Shm | Transport::Verbs | Transport::Striped => {
+                    nets[seed as usize - 1].queue()
+                }
+                Transport::Mock | Transport::Unruly => {
+                    Queue::builder(METADATA, Epoll::new().unwrap()).driver(driver)
+                }
             };
             (settings(builder).build().unwrap(), control)
         });
@@ -96,7 +102,9 @@ impl Pair {
 
     /// Connects new endpoints, once both queues have a place free. It drops their events meanwhile.
     pub fn connect_again(&mut self) {
-        for (queue, peer) in [(&mut self.sender, self.to_target), (&mut self.target, self.to_sender)] {
+        for (queue, peer) in
+            [(&mut self.sender, self.to_target), (&mut self.target, self.to_sender)]
+        {
             queue.disconnect(peer).ok();
         }
         let [(to_target, ours), (to_sender, theirs)] = [&mut self.sender, &mut self.target]

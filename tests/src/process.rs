@@ -27,16 +27,20 @@ impl Other {
             role(&mut Self { socket, child: None });
             std::process::exit(0);
         }
+        let test = std::thread::current().name().unwrap().to_owned();
+        Self::spawn(
+            Command::new(std::env::current_exe().unwrap())
+                // With two threads, the test runs on a thread that bears its name.
+                .args([&test, "--exact", "--nocapture", "--include-ignored", "--test-threads=2"])
+                .env(ROLE, "1"),
+        )
+    }
+
+    /// Runs a program with the socket as its standard input. Each message follows its 8-byte length.
+    pub fn spawn(program: &mut Command) -> Self {
         let (socket, theirs) = UnixStream::pair().unwrap();
         socket.set_read_timeout(Some(3 * crate::LIMIT)).unwrap();
-        let test = std::thread::current().name().unwrap().to_owned();
-        let child = Command::new(std::env::current_exe().unwrap())
-            // With two threads, the test runs on a thread that bears its name.
-            .args([&test, "--exact", "--nocapture", "--include-ignored", "--test-threads=2"])
-            .env(ROLE, "1")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .spawn();
+        let child = program.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn();
         Self { socket, child: Some(child.unwrap()) }
     }
 

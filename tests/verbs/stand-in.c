@@ -239,7 +239,7 @@ static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_
     struct pair *p = (struct pair *)qp;
     for (; wr; wr = wr->next) {
         REQUIRE(qp->state != IBV_QPS_RESET && p->receives < p->cap.max_recv_wr);
-        if (fails())
+        if (p->receives < 2 && fails()) /* the later ones would all fail alike */
             return *bad = wr, ENOMEM;
         unsigned place = (p->first_receive + p->receives++) % MOST;
         p->posted[place].id = wr->wr_id;

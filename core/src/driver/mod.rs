@@ -134,7 +134,15 @@ pub struct DriverInfo {
 impl DriverInfo {
     /// The defaults. Set the other fields afterwards.
     pub const fn new(name: &'static str, id: u16) -> Self {
-        Self { name, id, priority: 0, max_piece_bytes: 1 << 20, atomics: false, atomics_mix: true, keeps_order: false }
+        Self {
+            name,
+            id,
+            priority: 0,
+            max_piece_bytes: 1 << 20,
+            atomics: false,
+            atomics_mix: true,
+            keeps_order: false,
+        }
     }
 }
 

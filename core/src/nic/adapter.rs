@@ -122,17 +122,31 @@ pub unsafe trait Adapter: Send {
 
     /// Makes an endpoint, and writes what the peer's `connect` needs. It also returns the most
     /// that an inline order can carry on the first rail.
-    fn open(&mut self, peer: PeerSlot, address: &mut Section<'_>) -> Result<(Self::Endpoint, usize)>;
+    fn open(
+        &mut self,
+        peer: PeerSlot,
+        address: &mut Section<'_>,
+    ) -> Result<(Self::Endpoint, usize)>;
 
     /// Readies the first `rails` connections to send and to receive.
-    fn connect(&mut self, endpoint: &mut Self::Endpoint, rails: usize, address: &[u8]) -> Result<()>;
+    fn connect(
+        &mut self,
+        endpoint: &mut Self::Endpoint,
+        rails: usize,
+        address: &[u8],
+    ) -> Result<()>;
 
     /// Posts the one receive for a greeting, of [`GREETING_BYTES`]. Further greetings are lost.
     ///
     /// # Safety
     ///
     /// The memory stays registered until the completion or `destroy`.
-    unsafe fn await_greeting(&mut self, endpoint: &Self::Endpoint, id: u64, into: Place) -> Result<()>;
+    unsafe fn await_greeting(
+        &mut self,
+        endpoint: &Self::Endpoint,
+        id: u64,
+        into: Place,
+    ) -> Result<()>;
 
     /// Sends the peer 8 bytes that may get lost, and that do no harm if it has not connected.
     ///
@@ -149,12 +163,7 @@ pub unsafe trait Adapter: Send {
     /// # Safety
     ///
     /// As for `await_greeting`.
-    unsafe fn receive(
-        &mut self,
-        endpoint: &Self::Endpoint,
-        id: u64,
-        into: Place,
-    ) -> Result<()>;
+    unsafe fn receive(&mut self, endpoint: &Self::Endpoint, id: u64, into: Place) -> Result<()>;
 
     /// Adds an order to the rail's chain, which has room for [`SEND_DEPTH`].
     fn chain(&mut self, rail: usize, order: Order);

@@ -19,13 +19,20 @@ const FLUSHED: Error = Error::new(
 impl<A: Adapter> Link<A> {
     /// Takes one completion. Of a failed one, only the id and the status mean anything.
     #[inline]
-    pub(super) fn complete(&mut self, adapter: &mut A, done: Completion, reports: &mut Reports<'_>) {
+    pub(super) fn complete(
+        &mut self,
+        adapter: &mut A,
+        done: Completion,
+        reports: &mut Reports<'_>,
+    ) {
         let ((sort, _, number), succeeded) = (Sort::of(done.id), done.status == 0);
         let is_greeting = matches!(self.phase, Phase::Opened | Phase::Greeting { .. });
         match sort {
             _ if matches!(self.phase, Phase::Ended { .. }) => {}
             Sort::GreetingSent | Sort::GreetingHeard if !is_greeting => {}
-            Sort::GreetingSent if succeeded => self.greetings_out = self.greetings_out.saturating_sub(1),
+            Sort::GreetingSent if succeeded => {
+                self.greetings_out = self.greetings_out.saturating_sub(1)
+            }
             Sort::GreetingHeard if succeeded => self.heard = true,
             Sort::Order { rail } if succeeded => self.retire(adapter, rail, number, None, reports),
             Sort::Receive if succeeded => {
@@ -78,9 +85,14 @@ impl<A: Adapter> Link<A> {
             match (sequel, failure) {
                 (Sequel::Finish(piece, bytes), None) => reports.finish(piece, Ok(bytes as usize)),
                 (Sequel::Fetched(piece), None) => {
-                    reports.fetched(piece, if self.swaps_bytes { word().swap_bytes() } else { word() });
+                    reports.fetched(
+                        piece,
+                        if self.swaps_bytes { word().swap_bytes() } else { word() },
+                    );
                 }
-                (Sequel::CheckByteOrder, None) => self.swaps_bytes = word() == ORDER_MARK.swap_bytes(),
+                (Sequel::CheckByteOrder, None) => {
+                    self.swaps_bytes = word() == ORDER_MARK.swap_bytes()
+                }
                 (Sequel::Finish(piece, _) | Sequel::Fetched(piece), Some(error)) => {
                     reports.finish(piece, Err(error));
                 }
@@ -133,12 +145,19 @@ impl<A: Adapter> Link<A> {
                 self.credit <= CREDITS
             }
             Message::Goodbye => {
-                let cause = error!(PeerLost, "the peer has disconnected; disconnect it, and connect to a new one");
+                let cause = error!(
+                    PeerLost,
+                    "the peer has disconnected; disconnect it, and connect to a new one"
+                );
                 self.end(adapter, cause);
                 true
             }
         };
-        ensure!(is_allowed, PeerLost, "the peer broke the protocol of the NIC driver; disconnect it");
+        ensure!(
+            is_allowed,
+            PeerLost,
+            "the peer broke the protocol of the NIC driver; disconnect it"
+        );
         if self.phase != Phase::Draining {
             self.receive(adapter, number)?;
         }

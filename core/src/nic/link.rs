@@ -34,14 +34,19 @@ pub(super) enum Phase {
     /// `connect` has not been called.
     Opened,
     /// We are ready, and the peer is not known to be.
-    Greeting { since: Duration },
+    Greeting {
+        since: Duration,
+    },
     Open,
     /// One side has said goodbye, and what is posted may still succeed.
     Ending,
     /// The connections have been halted.
     Draining,
     /// The connections are gone, unless the device would not let go of them.
-    Ended { is_destroyed: bool, at_round: u64 },
+    Ended {
+        is_destroyed: bool,
+        at_round: u64,
+    },
 }
 
 pub(super) struct Link<A: Adapter> {
@@ -140,19 +145,19 @@ impl<A: Adapter> Link<A> {
         }
         self.phase = Phase::Greeting { since: adapter.now() };
         // Several, since a peer that has connected first must learn of it without our polling.
-        let greeted = (0..RECEIVE_DEPTH as u32).try_for_each(|number| self.receive(adapter, number)).and_then(|()| {
-            (1..GREETING_DEPTH).try_for_each(|_| self.greet(adapter))
-        });
+        let greeted = (0..RECEIVE_DEPTH as u32)
+            .try_for_each(|number| self.receive(adapter, number))
+            .and_then(|()| (1..GREETING_DEPTH).try_for_each(|_| self.greet(adapter)));
         self.due = adapter.now() + if self.heard { Duration::ZERO } else { FIRST_PAUSE };
         greeted.unwrap_or_else(|error| self.fail(adapter, error));
         Ok(())
     }
 
     pub(super) fn receive(&mut self, adapter: &mut A, number: u32) -> Result<()> {
-        self.receives_out += 1;
-        let (id, into) = (Sort::Receive.id(self.peer, number), self.control.place(0, Spot::received(number)));
+        let (id, into) =
+            (Sort::Receive.id(self.peer, number), self.control.place(0, Spot::received(number)));
         // SAFETY: the page is released only once the endpoint has been destroyed.
-        unsafe { adapter.receive(&self.endpoint, id, into) }
+        unsafe { adapter.receive(&self.endpoint, id, into) }.map(|()| self.receives_out += 1)
     }
 
     fn greet(&mut self, adapter: &mut A) -> Result<()> {

@@ -96,7 +96,8 @@ unsafe fn deregister(registrations: &mut Registrations, devices: &[DeviceHandle]
 /// otherwise open a later window over the same memory. The low bits stay, for huge pages.
 fn address_of(window: &Exposure<'_>) -> u64 {
     const LOW: u64 = (1 << 30) - 1;
-    window.key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 2 & !LOW | window.start().addr().get() as u64 & LOW
+    window.key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 2 & !LOW
+        | window.start().addr().get() as u64 & LOW
 }
 
 impl<A: Adapter> NicDriver<A> {
@@ -121,7 +122,9 @@ impl<A: Adapter> NicDriver<A> {
         for _ in 0..POLL_BATCHES {
             let count = self.adapter.poll(&mut batch)?;
             for &done in &batch[..count] {
-                let Some(Some(link)) = self.links.get_mut(Sort::of(done.id).1.index()) else { continue };
+                let Some(Some(link)) = self.links.get_mut(Sort::of(done.id).1.index()) else {
+                    continue;
+                };
                 link.complete(&mut self.adapter, done, reports);
                 if link.phase != Phase::Open {
                     // This round may end without another look at the adapter.
@@ -175,9 +178,11 @@ impl<A: Adapter> NicDriver<A> {
 //   control pages, and the peer's device checks each key, range and right.
 unsafe impl<A: Adapter> Driver for NicDriver<A> {
     fn info(&self) -> DriverInfo {
-        let Traits { name, id, max_message_bytes, atomics, atomics_mix, .. } = self.adapter.traits();
+        let Traits { name, id, max_message_bytes, atomics, atomics_mix, .. } =
+            self.adapter.traits();
         let info = DriverInfo::new(name, id);
-        let most = if self.adapter.devices().len() > 1 { STRIPE_BYTES } else { info.max_piece_bytes };
+        let most =
+            if self.adapter.devices().len() > 1 { STRIPE_BYTES } else { info.max_piece_bytes };
         DriverInfo {
             priority: 50,
             max_piece_bytes: most.min(max_message_bytes),
@@ -248,7 +253,8 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
         registrations.clear();
         let registered = (0..self.adapter.devices().len()).try_for_each(|rail| {
             // SAFETY: the queue keeps the buffer until `revoke` has returned true.
-            unsafe { self.adapter.register(rail, &span, address) }.map(|it| _ = registrations.push(it))
+            unsafe { self.adapter.register(rail, &span, address) }
+                .map(|it| _ = registrations.push(it))
         });
         let written = registered.and_then(|()| write_places(token, address, registrations));
         // SAFETY: they are the rails' in order. If one stays, no peer has its key or address.
@@ -294,7 +300,9 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
     }
 
     fn post_small(&mut self, remote: RemoteSlot, offset: u64, bytes: &[u8]) -> bool {
-        let Some(Imported { peer, places }) = self.remotes.get(remote.index()) else { return false };
+        let Some(Imported { peer, places }) = self.remotes.get(remote.index()) else {
+            return false;
+        };
         let (Some(Some(link)), Some(&start)) = (self.links.get_mut(peer.index()), places.first())
         else {
             return false;

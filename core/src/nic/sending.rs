@@ -114,7 +114,11 @@ impl<A: Adapter> Link<A> {
         let fence = self.rails[0].is_out(self.last_read);
         let mut sequel = Sequel::Finish(piece.id(), piece.bytes() as u32);
         let mut atomic = |link: &mut Self, verb| {
-            ensure!(link.atomics, Unsupported, "the peer's NIC has no atomics; use puts and notifications");
+            ensure!(
+                link.atomics,
+                Unsupported,
+                "the peer's NIC has no atomics; use puts and notifications"
+            );
             sequel = Sequel::Fetched(piece.id());
             link.chain_word(adapter, verb, &[0; 8], remote(0), fence);
             link.last_read = link.rails[0].posted;

@@ -93,7 +93,12 @@ impl Queue {
         self.connect_among(peer, address, is_named)
     }
 
-    fn connect_among(&mut self, peer: Peer, address: &[u8], allowed: impl Fn(&str) -> bool) -> Result<()> {
+    fn connect_among(
+        &mut self,
+        peer: Peer,
+        address: &[u8],
+        allowed: impl Fn(&str) -> bool,
+    ) -> Result<()> {
         let id = self.engine.lane(peer)?;
         let address = Parsed::address(address)?;
         ensure!(

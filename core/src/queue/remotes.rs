@@ -123,7 +123,8 @@ impl Queue {
         let Engine { imports, lanes, .. } = &mut self.engine;
         let posts = lanes[lane].keeps_order && rights.contains(Rights::WRITE);
         let poster = posts.then_some(driver as u8);
-        imports[id] = Import { stamp, bytes, rights, poster, lane: Some(lane), ..Import::default() };
+        imports[id] =
+            Import { stamp, bytes, rights, poster, lane: Some(lane), ..Import::default() };
         imports.append(&mut lanes[lane].imports, id);
         lanes[lane].holds += 1;
         Ok(Remote { start: Target { index, stamp, offset: 0 }, key, bytes, rights, peer })

@@ -99,7 +99,8 @@ impl QueuePair {
             next = &raw mut request.work;
         }
         // SAFETY: the queue pair and the list are live, and the caller vouches for the memory.
-        status(unsafe { (self.post_send)(self.raw.as_ptr(), next, &mut ptr::null_mut()) }).or_error(cannot_post())
+        status(unsafe { (self.post_send)(self.raw.as_ptr(), next, &mut ptr::null_mut()) })
+            .or_error(cannot_post())
     }
 
     /// # Safety
@@ -107,10 +108,13 @@ impl QueuePair {
     /// As for `Adapter::receive`.
     unsafe fn receive(&self, id: u64, into: Place, bytes: usize) -> Result<()> {
         let mut segment = segment(into, bytes as u32);
-        let mut work = ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &raw mut segment, num_sge: 1 };
+        let mut work =
+            ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &raw mut segment, num_sge: 1 };
         let post = self.domain.operations().post_recv;
         // SAFETY: the queue pair and the request are live, and the caller vouches for the memory.
-        let code = post.map_or(libc::ENOSYS, |post| unsafe { post(self.raw.as_ptr(), &raw mut work, &mut ptr::null_mut()) });
+        let code = post.map_or(libc::ENOSYS, |post| unsafe {
+            post(self.raw.as_ptr(), &raw mut work, &mut ptr::null_mut())
+        });
         status(code).or_error(cannot_post())
     }
 }
@@ -164,8 +168,13 @@ unsafe impl Adapter for Verbs {
         for (rail, route) in self.routes.iter().enumerate() {
             let others = if rail == 0 { RECEIVE_DEPTH + GREETING_DEPTH + 1 } else { 0 };
             let completions = Completions::new(&route.nic().domain, peers, SEND_DEPTH + others)?;
-            epoll::add(&self.set, completions.fd(), epoll::EventData::new_u64(0), epoll::EventFlags::IN)
-                .or_error(cannot_wait())?;
+            epoll::add(
+                &self.set,
+                completions.fd(),
+                epoll::EventData::new_u64(0),
+                epoll::EventFlags::IN,
+            )
+            .or_error(cannot_wait())?;
             self.completions.push(completions);
         }
         Ok(())
@@ -186,11 +195,14 @@ unsafe impl Adapter for Verbs {
     }
 
     unsafe fn greet(&mut self, endpoint: &Endpoint, id: u64, from: Place) -> Result<()> {
-        let (Some(greeter), Some((way, number, key))) = (&endpoint.greeter, endpoint.greeted) else {
+        let (Some(greeter), Some((way, number, key))) = (&endpoint.greeter, endpoint.greeted)
+        else {
             return Ok(());
         };
-        let mut work = ibv_send_wr { wr_id: id, num_sge: 1, opcode: IBV_WR_SEND, ..Default::default() };
-        (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) = (way.as_ptr(), number, key);
+        let mut work =
+            ibv_send_wr { wr_id: id, num_sge: 1, opcode: IBV_WR_SEND, ..Default::default() };
+        (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) =
+            (way.as_ptr(), number, key);
         // SAFETY: our caller has the same duties.
         unsafe { greeter.send(&mut [Request { work, segment: segment(from, 8) }]) }
     }
@@ -218,11 +230,20 @@ unsafe impl Adapter for Verbs {
     }
 
     #[inline(always)]
-    unsafe fn post_inline(&mut self, endpoint: &Endpoint, id: u64, bytes: &[u8], to: Place, signal: bool) -> Result<(), i32> {
+    unsafe fn post_inline(
+        &mut self,
+        endpoint: &Endpoint,
+        id: u64,
+        bytes: &[u8],
+        to: Place,
+        signal: bool,
+    ) -> Result<(), i32> {
         let (Request { work, segment }, (pair, post_send)) = (&mut self.small, endpoint.first);
-        (segment.addr, segment.length) = (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
+        (segment.addr, segment.length) =
+            (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
         (work.wr_id, work.sg_list) = (id, segment);
-        work.send_flags = Flags::IBV_SEND_INLINE.0 | (u32::from(signal) * Flags::IBV_SEND_SIGNALED.0);
+        work.send_flags =
+            Flags::IBV_SEND_INLINE.0 | (u32::from(signal) * Flags::IBV_SEND_SIGNALED.0);
         (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (to.address, to.key);
         let mut refused = std::mem::MaybeUninit::uninit();
         // SAFETY: the endpoint has not been destroyed, and an inline write copies the bytes now.
@@ -244,7 +265,8 @@ unsafe impl Adapter for Verbs {
     fn poll(&mut self, into: &mut [Completion]) -> Result<usize> {
         let (rails, mut count) = (self.completions.len(), 0);
         for rail in 0..rails {
-            count += self.completions[(rail + self.turn) % rails].poll(&mut into[count..], self.turn / rails)?;
+            count += self.completions[(rail + self.turn) % rails]
+                .poll(&mut into[count..], self.turn / rails)?;
         }
         self.turn += usize::from(count == into.len());
         Ok(count)

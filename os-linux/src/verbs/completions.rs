@@ -3,9 +3,9 @@
 //! Each queue serves a group of endpoints, and has an entry for all that they can have posted, so
 //! it cannot overrun even if everything is flushed.
 
+use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::os::fd::BorrowedFd;
 
 use ibverbs_sys::*;
 use rdmem_core::nic::Completion;
@@ -55,10 +55,12 @@ impl Completions {
     /// The queue for an endpoint, which is made if it is the first of its group.
     pub(super) fn queue_for(&mut self, peer: usize) -> Result<NonNull<ibv_cq>> {
         while self.queues.len() <= peer / self.group {
-            let (context, entries) = (self.domain.context.as_ptr(), self.group * self.entries_per_peer);
+            let (context, entries) =
+                (self.domain.context.as_ptr(), self.group * self.entries_per_peer);
             let create = self.domain.library.ibv_create_cq;
             // SAFETY: the context is open, and the channel is its own.
-            let queue = unsafe { create(context, entries as _, ptr::null_mut(), self.channel.as_ptr(), 0) };
+            let queue =
+                unsafe { create(context, entries as _, ptr::null_mut(), self.channel.as_ptr(), 0) };
             let failed = error!(
                 Device,
                 "the NIC cannot make a completion queue of {} entries: {os}; lower `max_peers`",
@@ -85,7 +87,11 @@ impl Completions {
                     let poll = self.domain.operations().poll_cq;
                     poll.map_or(-1, |poll| poll(queue.as_ptr(), wanted as _, batch.as_mut_ptr()))
                 };
-                ensure!(got >= 0, Device, "a completion queue of the NIC has failed; see the kernel's log");
+                ensure!(
+                    got >= 0,
+                    Device,
+                    "a completion queue of the NIC has failed; see the kernel's log"
+                );
                 for done in &batch[..got as usize] {
                     let status = done.error().map_or(0, |(status, _)| status);
                     into[count] = Completion { id: done.wr_id(), status, bytes: done.len() as u32 };
@@ -102,15 +108,23 @@ impl Completions {
     pub(super) fn arm(&self) -> bool {
         let notify = self.domain.operations().req_notify_cq;
         // SAFETY: the queue is live.
-        self.queues.iter().all(|it| notify.is_some_and(|notify| unsafe { notify(it.as_ptr(), 0) } == 0))
+        self.queues
+            .iter()
+            .all(|it| notify.is_some_and(|notify| unsafe { notify(it.as_ptr(), 0) } == 0))
     }
 
     /// Each event is acknowledged at once, or destroying its queue would wait for ever.
     pub(super) fn take_events(&self) {
-        let (library, mut queue, mut context) = (self.domain.library, ptr::null_mut(), ptr::null_mut());
+        let (library, mut queue, mut context) =
+            (self.domain.library, ptr::null_mut(), ptr::null_mut());
         // SAFETY: the channel is live and does not block, and an event names one of our queues.
         unsafe {
-            while (library.ibv_get_cq_event)(self.channel.as_ptr(), &raw mut queue, &raw mut context) == 0 {
+            while (library.ibv_get_cq_event)(
+                self.channel.as_ptr(),
+                &raw mut queue,
+                &raw mut context,
+            ) == 0
+            {
                 (library.ibv_ack_cq_events)(queue, 1);
             }
         }

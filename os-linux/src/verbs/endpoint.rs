@@ -26,7 +26,8 @@ const NEEDS_ROUTING_HEADER: u8 = 2;
 /// The most reads and atomics in flight that an address can state.
 const MAX_READS: c_int = 128;
 
-pub(super) type PostSend = unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
+pub(super) type PostSend =
+    unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
 
 pub(crate) struct Endpoint {
     /// The first rail's queue pair and function, for small puts. Valid while `pairs` has any.
@@ -120,23 +121,38 @@ impl End {
 
 impl QueuePair {
     /// Also gives the inline room that was granted.
-    fn new(route: &Route, queue: NonNull<ibv_cq>, kind: ibv_qp_type::Type, cap: ibv_qp_cap) -> Result<(Self, usize)> {
+    fn new(
+        route: &Route,
+        queue: NonNull<ibv_cq>,
+        kind: ibv_qp_type::Type,
+        cap: ibv_qp_cap,
+    ) -> Result<(Self, usize)> {
         let domain = &route.nic().domain;
-        let (post_send, first_packet) = (domain.operations().post_send, u32::from_ne_bytes(random()?) >> 8);
-        let post_send = post_send.ok_or(error!(Unsupported, "the RDMA device cannot send; name another"))?;
+        let (post_send, first_packet) =
+            (domain.operations().post_send, u32::from_ne_bytes(random()?) >> 8);
+        let post_send =
+            post_send.ok_or(error!(Unsupported, "the RDMA device cannot send; name another"))?;
         let (send_cq, recv_cq) = (queue.as_ptr(), queue.as_ptr());
-        let mut wish = ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type: kind, ..Default::default() };
+        let mut wish =
+            ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type: kind, ..Default::default() };
         // No query gives the inline limit, so we ask for less until the device agrees.
         let raw = loop {
             // SAFETY: the domain and the completion queue are live, and of one context.
-            match made(unsafe { (domain.library.ibv_create_qp)(domain.pd.as_ptr(), &raw mut wish) }) {
+            match made(unsafe { (domain.library.ibv_create_qp)(domain.pd.as_ptr(), &raw mut wish) })
+            {
                 Err(Errno::INVAL) if wish.cap.max_inline_data > 0 => {
-                    wish.cap = ibv_qp_cap { max_inline_data: wish.cap.max_inline_data.saturating_sub(16), ..cap };
+                    wish.cap = ibv_qp_cap {
+                        max_inline_data: wish.cap.max_inline_data.saturating_sub(16),
+                        ..cap
+                    };
                 }
                 raw => break raw,
             }
         };
-        let failed = error!(Device, "the NIC cannot make a queue pair: {os}; have fewer peers, or name another device");
+        let failed = error!(
+            Device,
+            "the NIC cannot make a queue pair: {os}; have fewer peers, or name another device"
+        );
         let raw = locking(raw, 128 * cap.max_send_wr as usize, failed)?;
         let granted = wish.cap.max_inline_data.min(cap.max_inline_data) as usize;
         Ok((Self { raw, post_send, domain: Arc::clone(domain), first_packet }, granted))
@@ -147,17 +163,25 @@ impl QueuePair {
         unsafe { (*self.raw.as_ptr()).qp_num }
     }
 
-    pub(super) fn enter(&self, state: ibv_qp_state::Type, mut attr: ibv_qp_attr, mask: Mask) -> Result<()> {
+    pub(super) fn enter(
+        &self,
+        state: ibv_qp_state::Type,
+        mut attr: ibv_qp_attr,
+        mask: Mask,
+    ) -> Result<()> {
         let mask = (mask | Mask::IBV_QP_STATE).0 as c_int;
         attr.qp_state = state;
         // SAFETY: it is live, and the kernel checks the attributes.
-        no_path(status(unsafe { (self.domain.library.ibv_modify_qp)(self.raw.as_ptr(), &raw mut attr, mask) }))
+        no_path(status(unsafe {
+            (self.domain.library.ibv_modify_qp)(self.raw.as_ptr(), &raw mut attr, mask)
+        }))
     }
 
     /// Hands the queue pair back if the device keeps it.
     fn destroy(self) -> Option<Self> {
         // SAFETY: it is ours, and is not used again if this succeeds. We read no asynchronous event.
-        let is_gone = !self.domain.is_inherited() && unsafe { (self.domain.library.ibv_destroy_qp)(self.raw.as_ptr()) } == 0;
+        let is_gone = !self.domain.is_inherited()
+            && unsafe { (self.domain.library.ibv_destroy_qp)(self.raw.as_ptr()) } == 0;
         (!is_gone).then_some(self)
     }
 }
@@ -192,18 +216,30 @@ impl Endpoint {
             max_recv_sge: 1,
             max_inline_data: inline_bytes as u32,
         };
-        let reliable = |rail: usize, cap| QueuePair::new(&routes[rail], queues[rail], ibv_qp_type::IBV_QPT_RC, cap);
-        let (first, inline_bytes) = reliable(0, cap(SEND_DEPTH, RECEIVE_DEPTH, Queue::MAX_SMALL_PUT_BYTES))?;
+        let reliable = |rail: usize, cap| {
+            QueuePair::new(&routes[rail], queues[rail], ibv_qp_type::IBV_QPT_RC, cap)
+        };
+        let (first, inline_bytes) =
+            reliable(0, cap(SEND_DEPTH, RECEIVE_DEPTH, Queue::MAX_SMALL_PUT_BYTES))?;
         let (raw, domain) = ((first.raw, first.post_send), Arc::clone(&first.domain));
-        let mut this = Self { first: raw, pairs: vec![first], greeter: None, greeted: None, domain };
+        let mut this =
+            Self { first: raw, pairs: vec![first], greeter: None, greeted: None, domain };
         for rail in 1..routes.len() {
             this.pairs.push(reliable(rail, cap(SEND_DEPTH, 1, 0))?.0);
         }
-        let greeter = QueuePair::new(&routes[0], queues[0], ibv_qp_type::IBV_QPT_UD, cap(GREETING_DEPTH, 1, 0))?;
+        let greeter = QueuePair::new(
+            &routes[0],
+            queues[0],
+            ibv_qp_type::IBV_QPT_UD,
+            cap(GREETING_DEPTH, 1, 0),
+        )?;
         let greeter = this.greeter.insert(greeter.0);
         // A key with the top bit is privileged.
         let (qkey, port_num) = (u32::from_ne_bytes(random()?) >> 1, routes[0].port.number);
-        let (attr, at_port) = (ibv_qp_attr { qkey, port_num, ..Default::default() }, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT);
+        let (attr, at_port) = (
+            ibv_qp_attr { qkey, port_num, ..Default::default() },
+            Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT,
+        );
         greeter.enter(IBV_QPS_INIT, attr, at_port | Mask::IBV_QP_QKEY)?;
         greeter.enter(IBV_QPS_RTR, attr, Mask(0))?;
         greeter.enter(IBV_QPS_RTS, attr, Mask::IBV_QP_SQ_PSN)?;
@@ -219,7 +255,8 @@ impl Endpoint {
                 lid: port.lid,
                 mtu_bytes: route.mtu_bytes as u16,
                 reads: pair.domain.limits.max_qp_rd_atom.clamp(1, MAX_READS) as u8,
-                flags: u8::from(port.is_ethernet) * ETHERNET + u8::from(port.needs_routing_header) * NEEDS_ROUTING_HEADER,
+                flags: u8::from(port.is_ethernet) * ETHERNET
+                    + u8::from(port.needs_routing_header) * NEEDS_ROUTING_HEADER,
                 gid: route.gid.address,
             };
             end.write(address)?;
@@ -230,8 +267,10 @@ impl Endpoint {
     /// Connects one queue pair for each route.
     pub(super) fn connect(&mut self, routes: &[Route], address: &[u8]) -> Result<()> {
         self.domain.check_ours()?;
-        let malformed = error!(Malformed, "the address's part for verbs is damaged; carry it unchanged");
-        let (&[n0, n1, n2, _, qkey @ ..], ends) = address.split_first_chunk::<8>().ok_or(malformed)?;
+        let malformed =
+            error!(Malformed, "the address's part for verbs is damaged; carry it unchanged");
+        let (&[n0, n1, n2, _, qkey @ ..], ends) =
+            address.split_first_chunk::<8>().ok_or(malformed)?;
         let ends = ends.as_chunks().0.get(..routes.len()).ok_or(malformed)?.iter().map(End::read);
         // Nothing changes until every rail has passed its checks.
         let settings = ends.zip(routes).zip(&self.pairs).map(|((end, route), pair)| {

@@ -132,8 +132,9 @@ impl Nic {
             let name = name_of(library, (*context.as_ptr()).device);
             let (limits, born) = (ibv_device_attr::default(), forks.load(Ordering::Relaxed));
             let mut domain = Domain { library, context, pd, limits, name, is_adopted, forks, born };
-            status((library.ibv_query_device)(context.as_ptr(), &raw mut domain.limits))
-                .or_error(error!(Device, "cannot query the RDMA device: {os}; see the kernel's log"))?;
+            status((library.ibv_query_device)(context.as_ptr(), &raw mut domain.limits)).or_error(
+                error!(Device, "cannot query the RDMA device: {os}; see the kernel's log"),
+            )?;
             Arc::new(domain)
         };
         Ok(Self { device: DeviceHandle::new(METADATA, Registrar(Arc::clone(&domain)))?, domain })
@@ -196,7 +197,10 @@ impl Domain {
         let flags = [
             (rights.contains(Rights::READ), ibv_access_flags::IBV_ACCESS_REMOTE_READ),
             (rights.contains(Rights::WRITE), ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
-            (rights.contains(Rights::ATOMIC) && atomics, ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC),
+            (
+                rights.contains(Rights::ATOMIC) && atomics,
+                ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC,
+            ),
         ];
         flags.iter().filter(|(wanted, _)| *wanted).map(|(_, flag)| flag.0).sum()
     }
@@ -274,7 +278,9 @@ unsafe impl Device for Registrar {
         }
         let region = std::ptr::with_exposed_provenance_mut(registration.handle);
         // SAFETY: `register` made it, and it has not been ended.
-        status(unsafe { (self.0.library.ibv_dereg_mr)(region) })
-            .or_error(error!(Device, "the NIC kept a registration: {os}; unbind its memory windows"))
+        status(unsafe { (self.0.library.ibv_dereg_mr)(region) }).or_error(error!(
+            Device,
+            "the NIC kept a registration: {os}; unbind its memory windows"
+        ))
     }
 }

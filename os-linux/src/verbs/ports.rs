@@ -90,7 +90,8 @@ impl Nic {
             let query = library._ibv_query_gid_ex;
             // SAFETY: the context is open, and the entry has that size. Any bytes are a GID.
             let address = unsafe {
-                status(query(context, number.into(), index.into(), &raw mut entry, 0, bytes)).ok()?;
+                status(query(context, number.into(), index.into(), &raw mut entry, 0, bytes))
+                    .ok()?;
                 Ipv6Addr::from(entry.gid.raw)
             };
             let kind = match entry.gid_type {

@@ -132,14 +132,11 @@ impl Rail {
         let gid = match self.gid_index {
             Some(index) => port.gids.iter().copied().find(|gid| gid.index == index).ok_or(error!(
                 InvalidInput,
-                "port {} has no GID at index {}; `rdmem info` lists them",
-                port.number,
-                index
+                "port {} has no GID at index {}; `rdmem info` lists them", port.number, index
             )),
             None => port.best_gid().ok_or(error!(
                 Unsupported,
-                "port {} has no GID; give its network interface an IP address",
-                port.number
+                "port {} has no GID; give its network interface an IP address", port.number
             )),
         }?;
         let mtu_bytes = self.mtu_bytes.unwrap_or(port.mtu_bytes);

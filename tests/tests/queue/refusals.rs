@@ -169,7 +169,7 @@ fn each_full_table_names_its_setting_and_hands_back_what_it_was_given() {
 #[test]
 fn impossible_queues_and_batches_are_refused() {
     let net = Transports::open("  Auto\n").unwrap();
-    assert_error(Transports::open("tcp"), Unsupported, &["shm"]);
+    assert_error(Transports::open("tcp"), InvalidInput, &["shm"]);
     assert_error(net.queue().depth(0).build(), InvalidInput, &["is 0"]);
     assert_error(net.queue().max_windows(usize::MAX).build(), InvalidInput, &["1048576"]);
     assert_error(

@@ -50,7 +50,7 @@ fn verify(bytes: &[u8], number: u32, offset: usize) -> Result<()> {
 
 pub(crate) fn first() -> Result<()> {
     with_second(Partner::start(["second", "check"])?, |second| {
-        let net = Transports::open("auto")?;
+        let net = Transports::open("shm")?;
         let arena = net.arena().max_bytes(WINDOW_BYTES).build()?;
         let mut link = Link::new(&net, second)?;
         let remote = link.queue.import(link.peer, &second.swap(b"")?)?;
@@ -136,7 +136,7 @@ fn transfer(
 }
 
 pub(crate) fn second(first: &mut Partner) -> Result<()> {
-    let net = Transports::open("auto")?;
+    let net = Transports::open("shm")?;
     let pool = net.arena().max_bytes(WINDOW_BYTES).build()?.pool(WINDOW_BYTES).build()?;
     let mut link = Link::new(&net, first)?;
     let window = link.queue.expose(pool.alloc()?, Rights::READ | Rights::WRITE)?;

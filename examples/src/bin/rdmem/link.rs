@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rdmem_examples::Partner;
-use rdmem_linux::{Done, Error, ErrorKind, Event, Peer, Queue, Transports};
+use rdmem_linux::{Buf, Done, Error, ErrorKind, Event, Peer, Queue, Refused, Transports};
 
 pub(crate) struct Link {
     pub(crate) queue: Queue,
@@ -39,6 +39,11 @@ impl Link {
         self.completion().map(drop)
     }
 
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        self.queue.flush(self.peer).submit()?;
+        self.completion().map(drop)
+    }
+
     /// There is no time limit: the other process may be waiting for a disk or a pipe, and its
     /// death ends the wait.
     fn next<T>(&mut self, mut take: impl FnMut(&mut Self) -> Option<T>) -> Result<T, Error> {
@@ -62,8 +67,9 @@ pub(crate) fn with_second<T>(
     job: impl FnOnce(&mut Partner) -> Result<T>,
 ) -> Result<T> {
     job(&mut second).map_err(|error| {
-        let refused =
-            error.downcast_ref::<rdmem_linux::Refused<rdmem_linux::Buf>>().map(|it| &it.error);
+        let refused = error.downcast_ref::<Refused<Buf>>().map(|it| &it.error);
+        // Over a NIC the other process may be alive, and waiting to hear from us.
+        second.fail(&error);
         match error.downcast_ref::<Error>().or(refused).map(Error::kind) {
             Some(ErrorKind::PeerLost | ErrorKind::Revoked) => second.last_words(),
             _ => error,

@@ -4,6 +4,7 @@ mod check;
 mod copy;
 mod info;
 mod link;
+mod network;
 mod perf;
 
 use std::io::Write;
@@ -26,7 +27,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show memory nodes and kinds, page sizes and limits, with a remedy for each problem.
+    /// Show memory nodes and kinds, page sizes, RDMA devices and limits, with a remedy for each problem.
     Info(info::Options),
     /// Copy a file by putting it to a second process, which writes it.
     Copy(Box<copy::Options>),
@@ -41,18 +42,19 @@ enum Command {
 enum Role {
     Check,
     Copy(Box<copy::Options>),
-    Pong { cpu: usize },
+    Perf(perf::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         None => check::first(),
         Some(Command::Info(options)) => info::run(&options),
-        Some(Command::Copy(options)) => match options.placement() {
-            Ok(_) => copy::first(&options),
-            Err(error) => Cli::command().error(ErrorKind::ArgumentConflict, error).exit(),
-        },
-        Some(Command::Perf(options)) => perf::run(&options),
+        Some(Command::Copy(options)) => {
+            options.check().map_or_else(wrong_call, |()| copy::run(&options))
+        }
+        Some(Command::Perf(options)) => {
+            options.check().map_or_else(wrong_call, |()| perf::run(&options))
+        }
         Some(Command::Second(role)) => return second(role),
     };
     result.map_or_else(
@@ -64,13 +66,17 @@ fn main() -> ExitCode {
     )
 }
 
+fn wrong_call(error: anyhow::Error) -> Result<()> {
+    Cli::command().error(ErrorKind::ArgumentConflict, error).exit()
+}
+
 /// Plays a role, and leaves the printing of any failure to the first process.
 fn second(role: Role) -> ExitCode {
     let play = |first: &mut Partner| -> Result<()> {
         match role {
             Role::Check => check::second(first),
             Role::Copy(options) => copy::second(first, &options),
-            Role::Pong { cpu } => perf::pong(first, cpu),
+            Role::Perf(options) => perf::second(first, &options),
         }
     };
     match Partner::first()

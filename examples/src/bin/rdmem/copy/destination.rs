@@ -18,6 +18,16 @@ pub(super) fn resolve(src: &Path, source: &Metadata, dst: &Path) -> Result<PathB
         Some(name) if dst.is_dir() => dst.join(name),
         _ => dst.to_owned(),
     };
+    let is_source =
+        |it: Metadata| it.is_file() && (it.dev(), it.ino()) == (source.dev(), source.ino());
+    ensure!(
+        !path.metadata().is_ok_and(is_source),
+        "{src:?} and {path:?} are the same file; name another destination"
+    );
+    follow_links(path)
+}
+
+fn follow_links(path: PathBuf) -> Result<PathBuf> {
     let Ok(existing) = path.metadata() else {
         ensure!(
             !path.is_symlink(),
@@ -32,10 +42,6 @@ pub(super) fn resolve(src: &Path, source: &Metadata, dst: &Path) -> Result<PathB
     if !existing.is_file() {
         return Ok(path);
     }
-    ensure!(
-        (existing.dev(), existing.ino()) != (source.dev(), source.ino()),
-        "{src:?} and {path:?} are the same file; name another destination"
-    );
     fs::canonicalize(&path).with_context(|| cannot_write(&path))
 }
 
@@ -56,6 +62,11 @@ impl Order {
             path: path.to_owned(),
             mode: if source.is_file() { source.mode() & 0o777 } else { 0o666 },
         }
+    }
+
+    pub(super) fn of_listener(path: &Path) -> Result<Self> {
+        ensure!(!path.is_dir(), "{path:?} is a folder; with `--listen`, name the file itself");
+        Ok(Self { path: follow_links(path.to_owned())?, mode: 0o666 })
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
@@ -119,6 +130,10 @@ impl Destination {
             file.set_permissions(old.permissions()).with_context(|| cannot_write(&path))?;
         }
         Ok(Self { path, file, state })
+    }
+
+    pub(super) fn is_file(&self) -> bool {
+        !matches!(self.state, State::Stream)
     }
 
     pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {

@@ -16,20 +16,22 @@ use rdmem_examples::Partner;
 use rdmem_linux::{Arena, MemoryKind, PageSize, Placement, Rights, Transports, Wish};
 
 use crate::link::{Link, with_second};
-use destination::Destination;
+use crate::network::{Network, serve};
+use destination::{Destination, Order};
 
 const BLOCK_BYTES: usize = 512 << 10;
 const SLOTS: usize = 4;
+const JOB: &str = "rdmem copy 1";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The file to read.
+    /// The file to read. With --listen, the file to write.
     src: PathBuf,
     /// The file to write, or a folder to write it in. It changes only if the whole copy succeeds.
-    dst: PathBuf,
-    /// The transport: auto or shm.
-    #[arg(long, default_value = "auto", value_parser = transport)]
-    via: String,
+    #[arg(required_unless_present_any = ["listen", "connect"], conflicts_with_all = ["listen", "connect"])]
+    dst: Option<PathBuf>,
+    #[command(flatten)]
+    network: Network,
     /// Where the blocks lie: default, hbm, prefer-hbm, or any other placement, such as node=1,thp.
     #[arg(long, default_value = "default", value_name = "PLACEMENT")]
     memory: Placement,
@@ -39,8 +41,12 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    pub(crate) fn check(&self) -> Result<()> {
+        self.placement().and_then(|_| self.network.check())
+    }
+
     /// What `--memory` and `--huge` ask for together.
-    pub(crate) fn placement(&self) -> Result<Placement> {
+    fn placement(&self) -> Result<Placement> {
         let huge = if self.huge { "2m" } else { "" };
         format!("{huge},{}", self.memory).parse().ok().context(
             "`--huge` requires pages of 2 MiB, and `--memory` asks for others; leave one out",
@@ -68,23 +74,35 @@ fn fallbacks(arena: &Arena) -> String {
     causes.into_iter().filter_map(line).collect()
 }
 
-fn transport(name: &str) -> Result<String, rdmem_linux::Error> {
-    Transports::open(name).map(|_| name.to_owned())
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let Some(address) = &options.network.listen else { return first(options) };
+    // Nothing that the sender says has a bearing on which file this is.
+    let destination = Destination::open(Order::of_listener(&options.src)?)?;
+    let (net, is_file) = (options.network.open(true, "auto")?, destination.is_file());
+    let bytes = serve(address, JOB, |first| receive(first, options, &net, destination))?;
+    report(bytes, is_file);
+    Ok(())
 }
 
-pub(crate) fn first(options: &Options) -> Result<()> {
+/// The copy is complete, whether or not anyone is there to read this.
+fn report(bytes: u64, may_print: bool) {
+    may_print.then(|| writeln!(io::stdout(), "copied {bytes} bytes").ok());
+}
+
+fn first(options: &Options) -> Result<()> {
     let cannot_read =
         || format!("cannot read {:?}; check the path and its permissions", options.src);
     let mut source = File::open(&options.src).with_context(cannot_read)?;
     let before = source.metadata().with_context(cannot_read)?;
     ensure!(!before.is_dir(), "{:?} is a folder; name a file", options.src);
-    let path = destination::resolve(&options.src, &before, &options.dst)?;
+    let resolve = |dst| destination::resolve(&options.src, &before, dst);
+    let path = options.dst.as_deref().map(resolve).transpose()?;
+    let net = options.network.open(false, "auto")?;
 
-    // The second process is given the same options, and the source's permissions later.
-    let args = ["second".into()].into_iter().chain(std::env::args_os().skip(1));
-    let (bytes, notes) = with_second(Partner::start(args)?, |second| {
-        second.swap(&destination::Order::new(&path, &before).to_bytes())?;
-        let net = Transports::open(&options.via)?;
+    let (bytes, notes) = with_second(options.network.second(JOB)?, |second| {
+        if let Some(path) = &path {
+            second.swap(&Order::new(path, &before).to_bytes())?;
+        }
         let arena = arena(&net, options.placement()?)?;
         let pool = arena.pool(BLOCK_BYTES).first_blocks(1).build()?;
         let mut link = Link::new(&net, second)?;
@@ -121,10 +139,7 @@ pub(crate) fn first(options: &Options) -> Result<()> {
         Ok((bytes, [ours.as_str()].into_iter().chain(new).collect::<String>()))
     })?;
     write!(io::stderr(), "{notes}").ok();
-    if path.is_file() {
-        // The copy is complete, whether or not anyone is there to read this.
-        writeln!(io::stdout(), "copied {bytes} bytes").ok();
-    }
+    report(bytes, path.is_none_or(|path| path.is_file()));
     Ok(())
 }
 
@@ -157,16 +172,25 @@ fn fill(source: &mut File, block: &mut [u8]) -> io::Result<usize> {
 }
 
 pub(crate) fn second(first: &mut Partner, options: &Options) -> Result<()> {
-    let mut destination = Destination::open(destination::Order::from_bytes(&first.swap(b"")?)?)?;
-    let net = Transports::open(&options.via)?;
+    let destination = Destination::open(Order::from_bytes(&first.swap(b"")?)?)?;
+    receive(first, options, &options.network.open(true, "auto")?, destination).map(drop)
+}
+
+/// Returns the bytes written.
+fn receive(
+    first: &mut Partner,
+    options: &Options,
+    net: &Transports,
+    mut destination: Destination,
+) -> Result<u64> {
     let mut placement = options.placement()?;
     // No peer maps a file, so only the first process's blocks can lie in one.
     if let MemoryKind::File(_) = placement.kind.wanted() {
         placement.kind = Wish::default();
     }
-    let arena = arena(&net, placement)?;
+    let arena = arena(net, placement)?;
     let pool = arena.pool(SLOTS * BLOCK_BYTES).first_blocks(1).build()?;
-    let mut link = Link::new(&net, first)?;
+    let mut link = Link::new(net, first)?;
     let window = link.queue.expose(pool.alloc()?, Rights::WRITE)?;
     first.swap(window.token())?;
 
@@ -189,5 +213,5 @@ pub(crate) fn second(first: &mut Partner, options: &Options) -> Result<()> {
         "only {bytes} bytes arrived; report this as a fault in rdmem"
     );
     destination.commit()?;
-    first.swap(fallbacks(&arena).as_bytes()).map(drop)
+    first.swap(fallbacks(&arena).as_bytes()).map(|_| bytes)
 }

@@ -1,5 +1,7 @@
 //! `rdmem info`: what this machine offers, and the remedy for what it lacks.
 
+mod devices;
+
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
@@ -28,6 +30,8 @@ struct Info {
     nodes: Vec<Node>,
     kinds: Vec<Kind>,
     page_sizes: Vec<Size>,
+    transports: Vec<devices::Transport>,
+    devices: Vec<devices::Device>,
     limits: Vec<Limit>,
 }
 
@@ -67,7 +71,7 @@ struct Limit {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let info = gather(&Transports::open("auto")?);
+    let info = gather(&Transports::open("shm")?);
     let text = if options.json { serde_json::to_string_pretty(&info)? } else { tables(&info) };
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -93,6 +97,8 @@ fn gather(net: &Transports) -> Info {
             .map(kind)
             .into(),
         page_sizes: [Base, Transparent, Huge2MiB, Huge1GiB].map(|it| size(net, it)).into(),
+        transports: devices::transports(),
+        devices: devices::devices(),
         limits: limits(),
     }
 }
@@ -218,6 +224,30 @@ fn tables(info: &Info) -> String {
         let bytes = or_dash(pages.page_bytes.map(|bytes| size(bytes as u64)));
         let free = or_dash(pages.free_pages.map(|free| free.to_string()));
         row(&[&pages.name, &bytes, &free], &pages.problem);
+    }
+    row(&[], &None);
+    row(&["TRANSPORT", "OPENS"], &None);
+    for transport in &info.transports {
+        row(&[transport.name, &or_dash(transport.choice.clone())], &transport.problem);
+    }
+    for device in &info.devices {
+        row(&[], &None);
+        row(&[&device.name, "STATE", "LINK", "LID", "MTU"], &device.problem);
+        for port in &device.ports {
+            let (name, state) = (
+                format!("{}:{}", device.name, port.number),
+                if port.is_active { "active" } else { "down" },
+            );
+            row(
+                &[&name, state, port.link, &port.lid.to_string(), &port.mtu_bytes.to_string()],
+                &port.problem,
+            );
+            for gid in &port.gids {
+                let (index, mark) =
+                    (format!("  gid {}", gid.index), if gid.is_default { "default" } else { "" });
+                row(&[&index, gid.kind, &gid.address, mark], &None);
+            }
+        }
     }
     row(&[], &None);
     row(&["LIMIT", "VALUE"], &None);
