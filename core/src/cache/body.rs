@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 
 use super::book::{Book, Locked};
 use super::entries::{Entry, Hints};
+use super::slots::SlotName;
 use super::{Access, FIRST_ENTRY, MAX_ARENAS};
 use crate::arena::MAX_DEVICES;
 use crate::budget::Member;
@@ -82,11 +83,16 @@ impl Body {
     ///
     /// Until `leave` has run, the caller's slot keeps the cache alive. It does not use it again.
     #[cold]
-    pub(super) unsafe fn settle(this: NonNull<Self>, id: u32, was_buf: bool, leave: impl FnOnce()) {
+    pub(super) unsafe fn settle(
+        this: NonNull<Self>,
+        id: u32,
+        slot: SlotName,
+        leave: impl FnOnce(),
+    ) {
         // SAFETY: the caller's slot, and then the lock, keep the cache alive.
         let Ok(mut locked) = unsafe { this.as_ref() }.lock() else { return };
         leave();
-        locked.collect_after_drop(id, was_buf);
+        locked.collect_after_drop(id, slot);
         if locked.is_deserted() {
             drop(locked);
             // SAFETY: no handle is left and every slot is free, so nothing leads here.

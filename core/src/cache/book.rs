@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use super::body::Body;
 use super::index::Index;
-use super::slots::{Desk, Slot};
+use super::slots::{Desk, Slot, SlotName};
 use super::{CacheStats, FIRST_ENTRY};
 use crate::meta::{Shared, Table};
 use crate::sync::TurnGuard;
@@ -21,8 +21,8 @@ pub(super) enum State {
     Cached,
     /// Withdrawn, and in `retired`.
     Retired,
-    /// Registered for one buffer, and never published.
-    Uncached,
+    /// Registered for the one buffer that has this slot, and never published.
+    Uncached(SlotName),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -138,12 +138,13 @@ impl Locked<'_> {
         }
     }
 
-    /// A slot has let go of entry `id`, which was not live.
-    pub(super) fn collect_after_drop(&mut self, id: u32, was_buf: bool) {
+    /// A slot has let go of entry `id`, which was not live. While it waited for the lock it named
+    /// no entry, so that one may have ended, and `id` be another buffer's by now.
+    pub(super) fn collect_after_drop(&mut self, id: u32, slot: SlotName) {
         match self.book.records[id as usize].state {
-            State::Uncached if was_buf => self.end(id, self.body.devices.len()),
+            State::Uncached(owner) if owner == slot => self.end(id, self.body.devices.len()),
             State::Retired => self.collect(),
-            State::Vacant | State::Cached | State::Uncached => {}
+            State::Vacant | State::Cached | State::Uncached(_) => {}
         }
     }
 

@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use super::body::Body;
 use super::book::{Locked, State};
 use super::entries::GRAIN_BYTES;
+use super::slots::SlotName;
 use super::{Access, FIRST_ENTRY};
 use crate::{ErrorKind, Result, Rights, Span, ensure, error};
 
@@ -44,8 +45,8 @@ impl Body {
 }
 
 impl Locked<'_> {
-    /// An entry that serves the range, and whether it was there already. The caller names it in a
-    /// slot before it lets the lock go.
+    /// An entry that serves the range, and whether it was there already. The caller names it in
+    /// `slot` before it lets the lock go.
     ///
     /// # Safety
     ///
@@ -56,6 +57,7 @@ impl Locked<'_> {
         range: Range<usize>,
         access: Access,
         cacheable: bool,
+        slot: SlotName,
     ) -> Result<(u32, bool)> {
         let body = self.body;
         let mut catch_up = |_| self.catch_up() || (body.meta.pause(), false).1;
@@ -81,7 +83,7 @@ impl Locked<'_> {
             writable: access.writes(),
         };
         // SAFETY: the caller vouches for the range, and so for its pages.
-        let id = unsafe { self.register(&span) }?;
+        let id = unsafe { self.register(&span, slot) }?;
         self.book.stats.misses += 1;
         if let Some(Err(reason)) = watched {
             self.book.stats.unwatchable += 1;
@@ -115,7 +117,7 @@ impl Locked<'_> {
     /// # Safety
     ///
     /// As for `Device::register`.
-    unsafe fn register(&mut self, span: &Span) -> Result<u32> {
+    unsafe fn register(&mut self, span: &Span, slot: SlotName) -> Result<u32> {
         let (body, bytes) = (self.body, span.bytes);
         self.insist(|locked| locked.check_room(bytes))?;
         let charge = body.charge_for(bytes);
@@ -126,7 +128,7 @@ impl Locked<'_> {
         }
         let book = &mut *self.book;
         let id = book.vacant.pop().unwrap_or(book.records.len() as u32);
-        book.records.grow_to(id as usize).state = State::Uncached;
+        book.records.grow_to(id as usize).state = State::Uncached(slot);
         book.stats.entries += 1;
         book.stats.registered_bytes += bytes;
         body.entry(id).set_range(span.start.addr().get()..span.start.addr().get() + bytes);

@@ -133,7 +133,7 @@ impl CacheReader {
         if !serves() {
             cold_path();
             // SAFETY: we hold the slot, and not the lock.
-            unsafe { Slot::let_go(self.slot, false, host_fences) };
+            unsafe { Slot::let_go(self.slot, host_fences) };
             return false;
         }
         self.count_hit();
@@ -197,10 +197,10 @@ impl CacheReader {
             if let Some(id) = hit.flatten() {
                 body.entry(id).note_use();
             } else {
-                let mut locked = body.lock()?;
+                let (mut locked, slot) = (body.lock()?, self.slot().name());
                 // SAFETY: our caller vouches for the range while the buffer holds the slot.
                 let (id, is_hit) =
-                    unsafe { locked.find_or_register(first, range, access, cacheable) }?;
+                    unsafe { locked.find_or_register(first, range, access, cacheable, slot) }?;
                 self.slot().hold(id, access, body.host_fences);
                 is_hit.then(|| self.count_hit());
             }

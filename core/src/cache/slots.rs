@@ -42,6 +42,10 @@ pub(super) struct Slot {
     held: AtomicU32,
 }
 
+/// Tells a slot from every other.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct SlotName(usize);
+
 /// One reader's slots. They last as long as the cache, and may pass to a later reader.
 pub(super) struct Desk {
     pub(super) slots: Table<Slot>,
@@ -85,6 +89,10 @@ impl Desk {
 }
 
 impl Slot {
+    pub(super) fn name(&self) -> SlotName {
+        SlotName(NonNull::from(self).addr().get())
+    }
+
     #[inline(always)]
     fn load(&self) -> u32 {
         // Acquire pairs with each Release in this module: earlier uses of an entry are over.
@@ -127,7 +135,7 @@ impl Slot {
     ///
     /// The caller holds the slot, and neither uses its entry again nor holds the cache's lock.
     #[inline(always)]
-    pub(super) unsafe fn let_go(this: NonNull<Self>, was_buf: bool, host_fences: bool) {
+    pub(super) unsafe fn let_go(this: NonNull<Self>, host_fences: bool) {
         // SAFETY: the slot keeps itself and the cache alive until it is free, which is our last
         // touch of either. What it holds is the number of an entry.
         unsafe {
@@ -138,7 +146,7 @@ impl Slot {
                 return slot.store(FREE);
             }
             slot.store(SETTLING);
-            Body::settle(slot.body, id, was_buf, || slot.store(FREE));
+            Body::settle(slot.body, id, slot.name(), || slot.store(FREE));
         }
     }
 }
@@ -148,7 +156,7 @@ impl Slot {
 /// The slot at `home` stands for a buffer that is not used again.
 unsafe fn release<const HOST_FENCES: bool>(home: NonNull<Home>, _: NonNull<u8>) {
     // SAFETY: the buffer holds the slot, and no buffer is dropped under the lock.
-    unsafe { Slot::let_go(home.cast(), true, HOST_FENCES) }
+    unsafe { Slot::let_go(home.cast(), HOST_FENCES) }
 }
 
 /// What a live buffer's slot says about it.

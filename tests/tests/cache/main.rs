@@ -3,6 +3,7 @@
 mod fork;
 mod limits;
 mod lookups;
+mod races;
 mod stale;
 mod transfers;
 mod unwatchable;
