@@ -1,11 +1,12 @@
 //! Counts pinned bytes, and asks their holders to give some back before it refuses more.
 //!
-//! Lock order: a holder's own turn, then `holders`. Under `holders`, a holder's turn is only
-//! tried, never waited for.
+//! Lock order: a pool's or a heap's turn to grow, then `holders`, then a cache's lock. Under
+//! `holders`, a turn to grow is only tried, never waited for.
 #![allow(unsafe_code)]
 
 use core::cell::Cell;
-use core::ptr::NonNull;
+use core::mem::take;
+use core::ptr::{self, NonNull};
 
 use crate::meta::Shared;
 use crate::sync::Turn;
@@ -43,7 +44,7 @@ pub(crate) struct Member {
     after: Link,
     /// The identity of the arena that the holder's memory comes from, or 0 for a cache.
     arena: usize,
-    /// Gives idle memory back, without waiting for its turn. True means that it may have more.
+    /// Gives idle memory back, without waiting to grow. True means that it may have more.
     reclaim: unsafe fn(NonNull<Member>) -> bool,
 }
 
@@ -71,17 +72,20 @@ impl Budget {
         self.0.pinned_bytes.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn charge(&self, bytes: usize) -> Result<()> {
+    /// Charges what fits as it is. It takes no lock.
+    pub(crate) fn try_charge(&self, bytes: usize) -> Option<()> {
+        let add =
+            |pinned: usize| pinned.checked_add(bytes).filter(|&sum| sum <= self.limit_bytes());
+        self.0.pinned_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok().map(drop)
+    }
+
+    /// Charges `bytes`, if need be at the cost of every holder but `spared`.
+    pub(crate) fn charge(&self, bytes: usize, spared: Option<&Member>) -> Result<()> {
         let limit = self.0.limit_bytes;
-        let add = |pinned: usize| pinned.checked_add(bytes).filter(|&sum| sum <= limit);
-        let attempt = || {
-            let before =
-                self.0.pinned_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
-            before.ok()
-        };
+        let asks = |member: &Member| spared.is_none_or(|spared| !ptr::eq(member, spared));
         // What exceeds the whole budget is refused without disturbing anyone.
-        let charged = (bytes <= limit).then(|| self.insist(None, attempt)).flatten();
-        charged.map(drop).ok_or(error!(
+        let charged = (bytes <= limit).then(|| self.ask(asks, || self.try_charge(bytes)));
+        charged.flatten().ok_or(error!(
             OverBudget,
             "cannot pin {} more bytes: {} of the {}-byte budget are in use; \
              free some buffers or raise the budget",
@@ -95,29 +99,40 @@ impl Budget {
         self.0.pinned_bytes.fetch_sub(bytes, Ordering::Relaxed);
     }
 
-    /// Runs `attempt`, and again after each holder (in `arena`, if given) has given memory back.
-    pub(crate) fn insist<T>(
+    /// Runs `attempt`, and again after each holder in `arena` has given memory back.
+    pub(crate) fn insist<T>(&self, arena: usize, attempt: impl FnMut() -> Option<T>) -> Option<T> {
+        self.ask(|member| member.arena == arena, attempt)
+    }
+
+    fn ask<T>(
         &self,
-        arena: Option<usize>,
+        asks: impl Fn(&Member) -> bool,
         mut attempt: impl FnMut() -> Option<T>,
     ) -> Option<T> {
         if let Some(success) = attempt() {
             return Some(success);
         }
         let holders = self.0.holders.take(self.0.meta);
-        let mut next = holders.0.get();
+        // Whoever had the turn before us may have made room.
+        if let Some(success) = attempt() {
+            return Some(success);
+        }
+        let (mut next, mut any_had_more) = (holders.0.get(), false);
         while let Some(pointer) = next {
             // SAFETY: a listed member lives until `leave`, which waits for our turn.
             let member = unsafe { pointer.as_ref() };
-            let mut has_more = arena.is_none_or(|arena| arena == member.arena);
+            let mut has_more = asks(member);
             while has_more {
                 // SAFETY: `join` demands that this call is sound while the member is listed.
                 has_more = unsafe { (member.reclaim)(pointer) };
+                any_had_more |= has_more;
                 if let Some(success) = attempt() {
                     return Some(success);
                 }
             }
-            next = member.after.get();
+            // A holder that we have passed may have taken what a later one gave back.
+            next =
+                member.after.get().or_else(|| holders.0.get().filter(|_| take(&mut any_had_more)));
         }
         None
     }

@@ -48,24 +48,55 @@ impl<T> Turn<T> {
         self.try_take().unwrap_or_else(|| self.wait(host))
     }
 
+    /// As `take`, but gives up after so many pauses.
+    pub(crate) fn take_within(&self, host: &dyn Source, pauses: usize) -> Option<TurnGuard<'_, T>> {
+        self.try_take().or_else(|| (0..pauses).find_map(|_| self.take_or_pause(host)))
+    }
+
     #[cold]
     fn wait(&self, host: &dyn Source) -> TurnGuard<'_, T> {
         loop {
-            for spins in (0..SPIN_ROUNDS).map(|round| 1 << round) {
-                (0..spins).for_each(|_| core::hint::spin_loop());
-                // Relaxed, with no partner: it only spares the holder's cache line a write.
-                if let Some(Some(guard)) =
-                    (!self.taken.load(Ordering::Relaxed)).then(|| self.try_take())
-                {
-                    return guard;
-                }
+            if let Some(guard) = self.take_or_pause(host) {
+                return guard;
             }
-            host.pause();
         }
+    }
+
+    fn take_or_pause(&self, host: &dyn Source) -> Option<TurnGuard<'_, T>> {
+        for spins in (0..SPIN_ROUNDS).map(|round| 1 << round) {
+            (0..spins).for_each(|_| core::hint::spin_loop());
+            // Relaxed, with no partner: it only spares the holder's cache line a write.
+            if let Some(Some(guard)) =
+                (!self.taken.load(Ordering::Relaxed)).then(|| self.try_take())
+            {
+                return Some(guard);
+            }
+        }
+        host.pause();
+        None
     }
 }
 
 pub(crate) struct TurnGuard<'a, T>(&'a Turn<T>);
+
+impl<T> TurnGuard<'_, T> {
+    /// Lets others have their turn while `work` runs.
+    pub(crate) fn without<R>(&mut self, host: &dyn Source, work: impl FnOnce() -> R) -> R {
+        /// Takes the turn back even if `work` unwinds, since the guard will give it up.
+        struct Retake<'a, T>(&'a Turn<T>, &'a dyn Source);
+
+        impl<T> Drop for Retake<'_, T> {
+            fn drop(&mut self) {
+                core::mem::forget(self.0.take(self.1));
+            }
+        }
+
+        // `self` stays borrowed, so nothing reaches the value through it meanwhile.
+        drop(TurnGuard(self.0));
+        let _retake = Retake(self.0, host);
+        work()
+    }
+}
 
 impl<T> Deref for TurnGuard<'_, T> {
     type Target = T;

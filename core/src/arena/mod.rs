@@ -115,7 +115,7 @@ impl Arena {
 
     /// Trims each pool of this arena that is not growing or being trimmed at this moment.
     pub fn trim(&self) {
-        self.0.budget.insist::<()>(Some(self.identity()), || None);
+        self.0.budget.insist::<()>(self.identity(), || None);
     }
 
     pub(crate) fn identity(&self) -> usize {
@@ -218,7 +218,7 @@ impl Arena {
         let bytes = count << self.0.region_shift;
         let aligned = |region| self.region_start(region).addr().get().is_multiple_of(align);
         let take = || self.0.runs.lock().take(count, aligned);
-        let first = self.0.budget.insist(Some(self.identity()), take).ok_or(error!(
+        let first = self.0.budget.insist(self.identity(), take).ok_or(error!(
             Exhausted,
             "the arena has no room for {} more bytes in a row: {} of its {} are in use; \
              free some buffers or raise `max_bytes`",
@@ -260,7 +260,7 @@ impl Arena {
 
     fn commit(&self, run: Range<usize>) -> Result<()> {
         let bytes = run.len() << self.0.region_shift;
-        self.0.budget.charge(self.charge_for(bytes))?;
+        self.0.budget.charge(self.charge_for(bytes), None)?;
         // SAFETY: a run that has just been taken is whole pages of our reservation, not committed.
         unsafe { self.0.source.commit(self.region_start(run.start), bytes) }
             .inspect_err(|_| self.0.budget.refund(self.charge_for(bytes)))?;

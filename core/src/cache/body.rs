@@ -157,6 +157,10 @@ impl Drop for Open {
     }
 }
 
+/// How long a budget waits for a busy cache: a second or two on Linux. There is a limit because
+/// the lock's holder may be waiting for the budget, through a device that allocates from a heap.
+const RECLAIM_PAUSES: usize = 20_000;
+
 /// Evicts an entry for the budget.
 ///
 /// # Safety
@@ -165,6 +169,6 @@ impl Drop for Open {
 pub(super) unsafe fn reclaim(member: NonNull<Member>) -> bool {
     // SAFETY: `Open::new` derived the pointer from that of the whole body, which is alive.
     let body = unsafe { member.byte_sub(offset_of!(Body, member)).cast::<Body>().as_ref() };
-    let book = body.book.0.try_take().filter(|_| !body.is_inherited());
-    book.is_some_and(|book| Locked { body, book }.evict_one())
+    let book = (!body.is_inherited()).then(|| body.book.0.take_within(body.meta, RECLAIM_PAUSES));
+    book.flatten().is_some_and(|book| Locked { body, book }.evict_one())
 }

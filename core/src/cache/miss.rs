@@ -119,13 +119,16 @@ impl Locked<'_> {
     /// As for `Device::register`.
     unsafe fn register(&mut self, span: &Span, slot: SlotName) -> Result<u32> {
         let (body, bytes) = (self.body, span.bytes);
-        self.insist(|locked| locked.check_room(bytes))?;
+        let make_room = |locked: &mut Self| locked.insist(|locked| locked.check_room(bytes));
+        make_room(self)?;
         let charge = body.charge_for(bytes);
         match charge <= body.budget.limit_bytes() {
-            true => self.insist(|_| body.budget.charge(charge))?,
+            true => self.insist(|locked| locked.charge(charge))?,
             // Evicting could not help.
-            false => body.budget.charge(charge)?,
+            false => self.charge(charge)?,
         }
+        // Another miss may have taken the room while we charged.
+        make_room(self).inspect_err(|_| body.budget.refund(charge))?;
         let book = &mut *self.book;
         let id = book.vacant.pop().unwrap_or(book.records.len() as u32);
         book.records.grow_to(id as usize).state = State::Uncached(slot);
@@ -139,6 +142,20 @@ impl Locked<'_> {
             unsafe { *body.keys(id, index) = registration.inspect_err(|_| self.end(id, index))? };
         }
         Ok(id)
+    }
+
+    /// Charges the budget. It lets the lock go while the budget takes from its other holders.
+    fn charge(&mut self, bytes: usize) -> Result<()> {
+        let Body { budget, member, meta, .. } = self.body;
+        while budget.try_charge(bytes).is_none() {
+            let entries = self.book.stats.entries;
+            let charged = self.book.without(*meta, || budget.charge(bytes, Some(member)));
+            // If they have taken from us meanwhile, they may have something to give again.
+            if charged.is_ok() || self.book.stats.entries >= entries {
+                return charged;
+            }
+        }
+        Ok(())
     }
 
     fn check_room(&self, bytes: usize) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A cache of the registrations of memory that rdmem did not allocate.
 //!
 //! A hit reads `entries` and writes one of its reader's `slots`. Everything else happens under one
-//! lock, which may be held across calls to devices. Lock order: that lock, then the budget's.
+//! lock, which may be held across calls to devices. Lock order: the budget's, then that one.
 #![allow(unsafe_code)]
 
 mod body;

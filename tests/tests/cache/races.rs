@@ -4,10 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use rdmem_linux::mock::MockDevice;
-use rdmem_linux::{Access, Cache, Device, DeviceHandle, METADATA, Registration, Result, Span};
+use rdmem_linux::mock::{MockDevice, MockSource};
+use rdmem_linux::{
+    Access, Arena, Budget, Cache, Device, DeviceHandle, METADATA, Registration, Result, Span,
+};
 
-use crate::{Own, page};
+use crate::{Own, Rig, page};
 
 #[derive(Clone)]
 struct Slow {
@@ -67,4 +69,35 @@ fn a_late_drop_spares_the_uncached_registration_that_has_taken_its_entry() {
     assert!(slow.device.covers(buf.registration(&handle).unwrap().local_key, buf.as_ptr(), 8));
     drop(buf);
     assert_eq!(slow.device.registrations(), 0);
+}
+
+#[test]
+fn a_budget_evicts_from_a_cache_that_is_busy() {
+    let (own, budget) = (Own::new(6), Budget::new(METADATA, 4 * page()).unwrap());
+    let arena = Arena::builder(METADATA, MockSource::new()).budget(&budget).region_bytes(page());
+    let heap = arena.max_bytes(page()).build().unwrap().heap().unwrap();
+    let mut second = Rig::new(|it| it.budget(&budget));
+    let takers: [&mut (dyn FnMut() + Send); 2] =
+        [&mut || drop(own.pages(&mut second.reader, 5, 1).unwrap()), &mut || {
+            heap.alloc(page(), 1).unwrap();
+        }];
+    for take in takers {
+        let slow = Slow::new();
+        let handle = DeviceHandle::new(METADATA, slow.clone()).unwrap();
+        let cache = Cache::builder(METADATA).device(&handle).budget(&budget).build().unwrap();
+        let mut reader = cache.reader().unwrap();
+        (0..4).for_each(|first| drop(own.pages(&mut reader, first, 1).unwrap()));
+        slow.meanwhile(|| own.pages(&mut reader, 4, 1), take).unwrap();
+    }
+}
+
+#[test]
+fn caches_that_take_a_budget_from_each_other_at_once_all_get_their_turn() {
+    let (own, budget) = (Own::new(64), Budget::new(METADATA, 16 * page()).unwrap());
+    let work = || {
+        let mut rig = Rig::new(|it| it.budget(&budget));
+        (0..2000).for_each(|step| drop(own.pages(&mut rig.reader, step % 64, 1).unwrap()));
+    };
+    std::thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(work)));
+    assert_eq!(budget.pinned_bytes(), 0);
 }
