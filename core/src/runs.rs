@@ -16,25 +16,22 @@ impl<M: DerefMut<Target = [u8]>> Runs<M> {
         Self { map, units, floor: 0 }
     }
 
-    /// Takes `count` adjacent units, of which the first satisfies `may_start`.
-    pub(crate) fn take(
-        &mut self,
-        count: usize,
-        may_start: impl Fn(usize) -> bool,
-    ) -> Option<usize> {
+    /// Takes `count` adjacent units that start at a multiple of `align`, which is not zero, if
+    /// unit 0 is counted as `origin`. It looks only at units that such a run could have.
+    pub(crate) fn take(&mut self, count: usize, align: usize, origin: usize) -> Option<usize> {
         while self.floor < self.units && self.is_taken(self.floor) {
             self.floor += 1;
         }
-        let mut first = self.floor;
-        for unit in self.floor..self.units {
-            if self.is_taken(unit) || (unit == first && !may_start(unit)) {
-                first = unit + 1;
-            } else if unit + 1 - first == count {
-                self.flip(first..first + count);
+        let mut from = self.floor;
+        loop {
+            let first = (origin + from).checked_next_multiple_of(align)? - origin;
+            let run = first..first.checked_add(count).filter(|&end| end <= self.units)?;
+            let Some(taken) = run.clone().find(|&unit| self.is_taken(unit)) else {
+                self.flip(run);
                 return Some(first);
-            }
+            };
+            from = taken + 1;
         }
-        None
     }
 
     pub(crate) fn give(&mut self, first: usize, count: usize) {
@@ -69,8 +66,8 @@ mod tests {
             }
             let (count, step) = (rng.usize(1..9), 1 << rng.usize(..4));
             let fits = |first: &usize| !taken[*first..first + count].contains(&true);
-            let expected = (0..=100 - count).step_by(step).find(fits);
-            assert_eq!(runs.take(count, |unit| unit % step == 0), expected);
+            let expected = (0..=100 - count).filter(|unit| (unit + 5) % step == 0).find(fits);
+            assert_eq!(runs.take(count, step, 5), expected);
             if let Some(first) = expected {
                 taken[first..first + count].fill(true);
                 held.push((first, count));

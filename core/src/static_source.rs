@@ -77,9 +77,9 @@ unsafe impl Source for StaticSource {
     }
 
     fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let base = self.base.addr().get();
-        let aligned = |unit: usize| (base + unit * UNIT_BYTES).is_multiple_of(layout.align());
-        let first = self.runs.lock().take(layout.size().div_ceil(UNIT_BYTES), aligned);
+        let [count, align, origin] = [layout.size(), layout.align(), self.base.addr().get()]
+            .map(|it| it.div_ceil(UNIT_BYTES));
+        let first = self.runs.lock().take(count, align, origin);
         let first = first.ok_or(error!(
             OutOfMemory,
             "a static source of {} bytes has no room for {} more, aligned to {}; \

@@ -216,8 +216,9 @@ impl Arena {
         tag: usize,
     ) -> Result<usize> {
         let bytes = count << self.0.region_shift;
-        let aligned = |region| self.region_start(region).addr().get().is_multiple_of(align);
-        let take = || self.0.runs.lock().take(count, aligned);
+        let [align, origin] =
+            [align, self.0.base.addr().get()].map(|bytes| bytes.div_ceil(self.region_bytes()));
+        let take = || self.0.runs.lock().take(count, align, origin);
         let first = self.0.budget.insist(self.identity(), take).ok_or(error!(
             Exhausted,
             "the arena has no room for {} more bytes in a row: {} of its {} are in use; \

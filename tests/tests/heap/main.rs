@@ -3,6 +3,7 @@
 mod allocators;
 mod blocks;
 mod ending;
+mod growth;
 mod model;
 mod queue;
 mod sources;
