@@ -20,14 +20,14 @@ use crate::meta::{Owned, Shared, Table, Zeroable};
 use crate::runs::Runs;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{
-    Budget, DeviceHandle, Error, Metadata, PlacementReport, Registration, Result, Rights, Sharing,
-    Source, Span, error,
+    Budget, DeviceHandle, Error, ErrorKind, Metadata, PlacementReport, Registration, Result,
+    Rights, Sharing, Source, Span, error,
 };
 
 pub(crate) const MAX_DEVICES: usize = 8;
 
 const CANNOT_PLACE: Error = Error::new(
-    crate::ErrorKind::Unsupported,
+    ErrorKind::Unsupported,
     "this arena's source cannot place its memory; give it the system's `Pages`, by value",
 );
 
@@ -113,7 +113,7 @@ impl Arena {
         report
     }
 
-    /// Trims each pool of this arena that is not growing or being trimmed at this moment.
+    /// Trims each heap of this arena, and each pool that is not growing or being trimmed just now.
     pub fn trim(&self) {
         self.0.budget.insist::<()>(self.identity(), || None);
     }
@@ -215,6 +215,24 @@ impl Arena {
         holder: usize,
         tag: usize,
     ) -> Result<usize> {
+        let mut run = self.take_run(count, align)?;
+        if let Err(error) = self.fill(run.clone()) {
+            // Idle memory may hold the very pages or keys that the source or a device lacks.
+            let committed_bytes = self.stats().committed_bytes;
+            if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Exhausted) {
+                self.trim();
+            }
+            if self.stats().committed_bytes >= committed_bytes {
+                return Err(error);
+            }
+            run = self.take_run(count, align)?;
+            self.fill(run.clone())?;
+        }
+        self.mark(run.clone(), holder, tag);
+        Ok(run.start)
+    }
+
+    fn take_run(&self, count: usize, align: usize) -> Result<Range<usize>> {
         let bytes = count << self.0.region_shift;
         let [align, origin] =
             [align, self.0.base.addr().get()].map(|bytes| bytes.div_ceil(self.region_bytes()));
@@ -227,14 +245,13 @@ impl Arena {
             self.stats().committed_bytes,
             self.0.layout.size()
         ))?;
-        let run = first..first + count;
-        if let Err(error) = self.commit(run.clone()) {
-            self.0.runs.lock().give(first, count);
-            return Err(error);
-        }
-        self.register(run.clone())?;
-        self.mark(run, holder, tag);
-        Ok(first)
+        Ok(first..first + count)
+    }
+
+    /// Commits and registers a run that has just been taken, or gives it back.
+    fn fill(&self, run: Range<usize>) -> Result<()> {
+        self.commit(run.clone()).inspect_err(|_| self.0.runs.lock().give(run.start, run.len()))?;
+        self.register(run)
     }
 
     /// Gives a run back.

@@ -50,6 +50,10 @@ impl Side {
         if let Some(found) = find(CLOSE_FITS) {
             return Ok(found);
         }
+        if least > 1 {
+            // An idle chunk is too small by now. Ever larger requests would leave a trail of them.
+            drop(self.give_back_idle(least * region_bytes));
+        }
         *chunks_made = chunks_made.wrapping_add(1);
         let grow = |count| self.add_chunk(count, layout.align(), *chunks_made);
         let step = (self.space().committed_bytes / 8).min(MAX_STEP_BYTES) / region_bytes;
@@ -89,10 +93,16 @@ impl Side {
     /// Gives back every idle chunk. Returns their bytes, and the lock.
     pub(super) fn trim(&self) -> (usize, TurnGuard<'_, Space>) {
         self.free_spare_slabs(false);
+        self.give_back_idle(usize::MAX)
+    }
+
+    /// Gives back idle chunks until they come to `enough_bytes`. Returns their bytes, and the lock.
+    fn give_back_idle(&self, enough_bytes: usize) -> (usize, TurnGuard<'_, Space>) {
         let (mut bytes, mut index) = (0, 0);
         loop {
             let mut space = self.space();
-            let Some(idle) = space.take_idle_chunk(&mut index) else { return (bytes, space) };
+            let idle = (bytes < enough_bytes).then(|| space.take_idle_chunk(&mut index));
+            let Some(idle) = idle.flatten() else { return (bytes, space) };
             let chunk_bytes = (idle.pages as usize) << self.page_shift;
             space.committed_bytes -= chunk_bytes;
             bytes += chunk_bytes;

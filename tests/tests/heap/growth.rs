@@ -1,8 +1,37 @@
 use std::time::{Duration, Instant};
 
-use rdmem_linux::{Arena, METADATA};
+use rdmem_linux::mock::{MockDevice, MockSource};
+use rdmem_linux::{Arena, DeviceHandle, METADATA};
 
 use crate::sources::NoAccess;
+use crate::{REGION, small_arena};
+
+#[test]
+fn a_buffer_that_keeps_growing_leaves_no_trail_of_idle_chunks() {
+    let heap = Arena::builder(METADATA, NoAccess::default()).max_bytes(1 << 30);
+    let heap = heap.region_bytes(REGION).build().unwrap().heap().unwrap();
+    let mut buf = heap.alloc(1, 1).unwrap();
+    for regions in 1..100 {
+        heap.realloc(&mut buf, regions * REGION).unwrap();
+        assert!(heap.stats().committed_bytes <= 3 * buf.len(), "{:?}", heap.stats());
+    }
+}
+
+#[test]
+fn an_arena_trims_before_it_passes_on_a_shortage_of_its_source_or_a_device() {
+    for source_is_short in [true, false] {
+        let (source, device) = (MockSource::new(), MockDevice::new().max_keys(1));
+        let handle = DeviceHandle::new(METADATA, device).unwrap();
+        let heap = small_arena(&source).device(&handle).build().unwrap().heap().unwrap();
+        // SAFETY: it is ours.
+        unsafe { heap.free_raw(heap.alloc_raw(REGION, 1).unwrap()) }.unwrap();
+        if source_is_short {
+            source.fail_after(0);
+        }
+        heap.alloc(REGION, 1).unwrap();
+        assert_eq!(source.commits(), 1);
+    }
+}
 
 #[test]
 fn the_gaps_between_aligned_chunks_do_not_slow_growth() {
