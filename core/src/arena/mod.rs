@@ -276,6 +276,11 @@ impl Arena {
         bytes.saturating_mul(self.0.devices.len().max(1))
     }
 
+    /// What the budget allows now, without taking from anyone.
+    pub(crate) fn affordable_bytes(&self) -> usize {
+        (self.0.budget.limit_bytes() - self.0.budget.pinned_bytes()) / self.charge_for(1)
+    }
+
     fn commit(&self, run: Range<usize>) -> Result<()> {
         let bytes = run.len() << self.0.region_shift;
         self.0.budget.charge(self.charge_for(bytes), None)?;

@@ -56,7 +56,9 @@ impl Side {
         }
         *chunks_made = chunks_made.wrapping_add(1);
         let grow = |count| self.add_chunk(count, layout.align(), *chunks_made);
-        let step = (self.space().committed_bytes / 8).min(MAX_STEP_BYTES) / region_bytes;
+        let eighth = self.space().committed_bytes / 8;
+        // Room to spare is not worth evicting or trimming for.
+        let step = eighth.min(MAX_STEP_BYTES).min(self.arena.affordable_bytes()) / region_bytes;
         let generous = (step > least).then(|| grow(step.min(most)).ok()).flatten();
         generous.map_or_else(|| grow(least), Ok).or_else(|error| {
             self.free_spare_slabs(false);

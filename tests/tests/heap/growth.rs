@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use rdmem_linux::mock::{MockDevice, MockSource};
-use rdmem_linux::{Arena, DeviceHandle, METADATA};
+use rdmem_linux::{Arena, Budget, DeviceHandle, METADATA};
 
 use crate::sources::NoAccess;
 use crate::{REGION, small_arena};
@@ -44,4 +44,15 @@ fn the_gaps_between_aligned_chunks_do_not_slow_growth() {
         heap.alloc(1, ALIGN).ok()
     }));
     assert_eq!(bufs.len(), 1024);
+}
+
+#[test]
+fn a_heap_takes_from_a_shared_budget_only_what_an_allocation_needs() {
+    let budget = Budget::new(METADATA, 26 * REGION).unwrap();
+    let heap = || small_arena(&MockSource::new()).budget(&budget).build().unwrap().heap().unwrap();
+    let (growing, other) = (heap(), heap());
+    let _large = growing.alloc(24 * REGION, 1).unwrap();
+    other.alloc(REGION, 1).unwrap();
+    growing.alloc(REGION, 1).unwrap();
+    assert_eq!(other.stats().committed_bytes, REGION);
 }
