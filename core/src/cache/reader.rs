@@ -70,7 +70,8 @@ impl CacheReader {
     /// - Until the buffer is dropped, or for ever if a queue leaks it, the range stays mapped and
     ///   initialised, as if the buffer borrowed it: shared, or exclusively if `access` writes.
     /// - In explicit mode, [`Cache::invalidate`] has followed every earlier look-up in these pages
-    ///   whose memory has since been freed, unmapped or discarded.
+    ///   whose memory has since been freed, unmapped or discarded. In watched mode that is needed
+    ///   only after `MADV_GUARD_INSTALL` and `SHM_REMAP`, which the kernel does not report.
     /// - A `PEER` access opens whole pages, for as long as the entry lasts, to whoever learns its
     ///   remote key. No peer may touch bytes that a Rust reference points to.
     #[inline(always)]
