@@ -146,7 +146,10 @@ impl Drop for Open {
     fn drop(&mut self) {
         let body = self.body();
         // A child leaves its copy in the budget, for ever, and its parent's registrations alone.
-        if !body.is_inherited() {
+        if let Ok(mut locked) = body.lock() {
+            // Once we have left, the budget could not get at what is idle.
+            locked.evict_all();
+            drop(locked);
             // SAFETY: `new` joined this budget, and only this call leaves it.
             unsafe { body.budget.leave(&body.member) };
         }

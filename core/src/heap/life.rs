@@ -39,6 +39,8 @@ impl Open {
     /// Afterwards no other thread trims the side, and no slab stays empty.
     fn wind_down(&mut self) {
         if core::mem::take(&mut self.is_member) {
+            // Once we have left, the budget could not get at what is idle.
+            self.arena.budget().as_reclaim(|| drop(self.trim()));
             // SAFETY: `new` joined this budget, and the flag lets only one call leave it.
             unsafe { self.arena.budget().leave(&self.member) };
             self.free_spare_slabs(true);
