@@ -105,10 +105,8 @@ impl Plan {
         fill()?;
         let mut parts =
             steered.iter().flat_map(|()| nodes.parts(range, self.page_bytes, overlay.base));
-        let checked = parts.try_for_each(|(part, nodes)| {
-            nodes.gather(&part, self.page_bytes);
-            nodes.check(&part, self.page_bytes)
-        });
+        // Strays stay. To move one, the kernel would shift a page of its pool to that node for good.
+        let checked = parts.try_for_each(|(part, nodes)| nodes.check(&part, self.page_bytes));
         match checked {
             // Small pages on the right node are better than huge ones on another.
             Err(error)
