@@ -20,14 +20,14 @@ use crate::meta::{Owned, Shared, Table, Zeroable};
 use crate::runs::Runs;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{
-    Budget, DeviceHandle, Error, Metadata, PlacementReport, Registration, Result, Rights, Sharing,
-    Source, Span, error,
+    Budget, DeviceHandle, Error, ErrorKind, Metadata, PlacementReport, Registration, Result,
+    Rights, Sharing, Source, Span, error,
 };
 
 pub(crate) const MAX_DEVICES: usize = 8;
 
 const CANNOT_PLACE: Error = Error::new(
-    crate::ErrorKind::Unsupported,
+    ErrorKind::Unsupported,
     "this arena's source cannot place its memory; give it the system's `Pages`, by value",
 );
 
@@ -113,9 +113,9 @@ impl Arena {
         report
     }
 
-    /// Trims each pool of this arena that is not growing or being trimmed at this moment.
+    /// Trims each heap of this arena, and each pool that is not growing or being trimmed just now.
     pub fn trim(&self) {
-        self.0.budget.insist::<()>(Some(self.identity()), || None);
+        self.0.budget.insist::<()>(self.identity(), || None);
     }
 
     pub(crate) fn identity(&self) -> usize {
@@ -215,10 +215,29 @@ impl Arena {
         holder: usize,
         tag: usize,
     ) -> Result<usize> {
+        let mut run = self.take_run(count, align)?;
+        if let Err(error) = self.fill(run.clone()) {
+            // Idle memory may hold the very pages or keys that the source or a device lacks.
+            let committed_bytes = self.stats().committed_bytes;
+            if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Exhausted) {
+                self.trim();
+            }
+            if self.stats().committed_bytes >= committed_bytes {
+                return Err(error);
+            }
+            run = self.take_run(count, align)?;
+            self.fill(run.clone())?;
+        }
+        self.mark(run.clone(), holder, tag);
+        Ok(run.start)
+    }
+
+    fn take_run(&self, count: usize, align: usize) -> Result<Range<usize>> {
         let bytes = count << self.0.region_shift;
-        let aligned = |region| self.region_start(region).addr().get().is_multiple_of(align);
-        let take = || self.0.runs.lock().take(count, aligned);
-        let first = self.0.budget.insist(Some(self.identity()), take).ok_or(error!(
+        let [align, origin] =
+            [align, self.0.base.addr().get()].map(|bytes| bytes.div_ceil(self.region_bytes()));
+        let take = || self.0.runs.lock().take(count, align, origin);
+        let first = self.0.budget.insist(self.identity(), take).ok_or(error!(
             Exhausted,
             "the arena has no room for {} more bytes in a row: {} of its {} are in use; \
              free some buffers or raise `max_bytes`",
@@ -226,14 +245,13 @@ impl Arena {
             self.stats().committed_bytes,
             self.0.layout.size()
         ))?;
-        let run = first..first + count;
-        if let Err(error) = self.commit(run.clone()) {
-            self.0.runs.lock().give(first, count);
-            return Err(error);
-        }
-        self.register(run.clone())?;
-        self.mark(run, holder, tag);
-        Ok(first)
+        Ok(first..first + count)
+    }
+
+    /// Commits and registers a run that has just been taken, or gives it back.
+    fn fill(&self, run: Range<usize>) -> Result<()> {
+        self.commit(run.clone()).inspect_err(|_| self.0.runs.lock().give(run.start, run.len()))?;
+        self.register(run)
     }
 
     /// Gives a run back.
@@ -258,9 +276,14 @@ impl Arena {
         bytes.saturating_mul(self.0.devices.len().max(1))
     }
 
+    /// What the budget allows now, without taking from anyone.
+    pub(crate) fn affordable_bytes(&self) -> usize {
+        (self.0.budget.limit_bytes() - self.0.budget.pinned_bytes()) / self.charge_for(1)
+    }
+
     fn commit(&self, run: Range<usize>) -> Result<()> {
         let bytes = run.len() << self.0.region_shift;
-        self.0.budget.charge(self.charge_for(bytes))?;
+        self.0.budget.charge(self.charge_for(bytes), None)?;
         // SAFETY: a run that has just been taken is whole pages of our reservation, not committed.
         unsafe { self.0.source.commit(self.region_start(run.start), bytes) }
             .inspect_err(|_| self.0.budget.refund(self.charge_for(bytes)))?;

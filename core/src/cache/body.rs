@@ -7,6 +7,7 @@ use core::ptr::NonNull;
 
 use super::book::{Book, Locked};
 use super::entries::{Entry, Hints};
+use super::slots::SlotName;
 use super::{Access, FIRST_ENTRY, MAX_ARENAS};
 use crate::arena::MAX_DEVICES;
 use crate::budget::Member;
@@ -82,11 +83,16 @@ impl Body {
     ///
     /// Until `leave` has run, the caller's slot keeps the cache alive. It does not use it again.
     #[cold]
-    pub(super) unsafe fn settle(this: NonNull<Self>, id: u32, was_buf: bool, leave: impl FnOnce()) {
+    pub(super) unsafe fn settle(
+        this: NonNull<Self>,
+        id: u32,
+        slot: SlotName,
+        leave: impl FnOnce(),
+    ) {
         // SAFETY: the caller's slot, and then the lock, keep the cache alive.
         let Ok(mut locked) = unsafe { this.as_ref() }.lock() else { return };
         leave();
-        locked.collect_after_drop(id, was_buf);
+        locked.collect_after_drop(id, slot);
         if locked.is_deserted() {
             drop(locked);
             // SAFETY: no handle is left and every slot is free, so nothing leads here.
@@ -140,7 +146,10 @@ impl Drop for Open {
     fn drop(&mut self) {
         let body = self.body();
         // A child leaves its copy in the budget, for ever, and its parent's registrations alone.
-        if !body.is_inherited() {
+        if let Ok(mut locked) = body.lock() {
+            // Once we have left, the budget could not get at what is idle.
+            locked.evict_all();
+            drop(locked);
             // SAFETY: `new` joined this budget, and only this call leaves it.
             unsafe { body.budget.leave(&body.member) };
         }
@@ -151,6 +160,10 @@ impl Drop for Open {
     }
 }
 
+/// How long a budget waits for a busy cache: a second or two on Linux. There is a limit because
+/// the lock's holder may be waiting for the budget, through a device that allocates from a heap.
+const RECLAIM_PAUSES: usize = 20_000;
+
 /// Evicts an entry for the budget.
 ///
 /// # Safety
@@ -159,6 +172,6 @@ impl Drop for Open {
 pub(super) unsafe fn reclaim(member: NonNull<Member>) -> bool {
     // SAFETY: `Open::new` derived the pointer from that of the whole body, which is alive.
     let body = unsafe { member.byte_sub(offset_of!(Body, member)).cast::<Body>().as_ref() };
-    let book = body.book.0.try_take().filter(|_| !body.is_inherited());
-    book.is_some_and(|book| Locked { body, book }.evict_one())
+    let book = (!body.is_inherited()).then(|| body.book.0.take_within(body.meta, RECLAIM_PAUSES));
+    book.flatten().is_some_and(|book| Locked { body, book }.evict_one())
 }

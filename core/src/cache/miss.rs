@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 use super::body::Body;
 use super::book::{Locked, State};
 use super::entries::GRAIN_BYTES;
+use super::slots::SlotName;
 use super::{Access, FIRST_ENTRY};
 use crate::{ErrorKind, Result, Rights, Span, ensure, error};
 
@@ -44,8 +45,8 @@ impl Body {
 }
 
 impl Locked<'_> {
-    /// An entry that serves the range, and whether it was there already. The caller names it in a
-    /// slot before it lets the lock go.
+    /// An entry that serves the range, and whether it was there already. The caller names it in
+    /// `slot` before it lets the lock go.
     ///
     /// # Safety
     ///
@@ -56,6 +57,7 @@ impl Locked<'_> {
         range: Range<usize>,
         access: Access,
         cacheable: bool,
+        slot: SlotName,
     ) -> Result<(u32, bool)> {
         let body = self.body;
         let mut catch_up = |_| self.catch_up() || (body.meta.pause(), false).1;
@@ -82,7 +84,7 @@ impl Locked<'_> {
             object: None,
         };
         // SAFETY: the caller vouches for the range, and so for its pages.
-        let id = unsafe { self.register(&span) }?;
+        let id = unsafe { self.register(&span, slot) }?;
         self.book.stats.misses += 1;
         if let Some(Err(reason)) = watched {
             self.book.stats.unwatchable += 1;
@@ -116,18 +118,21 @@ impl Locked<'_> {
     /// # Safety
     ///
     /// As for `Device::register`.
-    unsafe fn register(&mut self, span: &Span) -> Result<u32> {
+    unsafe fn register(&mut self, span: &Span, slot: SlotName) -> Result<u32> {
         let (body, bytes) = (self.body, span.bytes);
-        self.insist(|locked| locked.check_room(bytes))?;
+        let make_room = |locked: &mut Self| locked.insist(|locked| locked.check_room(bytes));
+        make_room(self)?;
         let charge = body.charge_for(bytes);
         match charge <= body.budget.limit_bytes() {
-            true => self.insist(|_| body.budget.charge(charge))?,
+            true => self.insist(|locked| locked.charge(charge))?,
             // Evicting could not help.
-            false => body.budget.charge(charge)?,
+            false => self.charge(charge)?,
         }
+        // Another miss may have taken the room while we charged.
+        make_room(self).inspect_err(|_| body.budget.refund(charge))?;
         let book = &mut *self.book;
         let id = book.vacant.pop().unwrap_or(book.records.len() as u32);
-        book.records.grow_to(id as usize).state = State::Uncached;
+        book.records.grow_to(id as usize).state = State::Uncached(slot);
         book.stats.entries += 1;
         book.stats.registered_bytes += bytes;
         body.entry(id).set_range(span.start.addr().get()..span.start.addr().get() + bytes);
@@ -138,6 +143,20 @@ impl Locked<'_> {
             unsafe { *body.keys(id, index) = registration.inspect_err(|_| self.end(id, index))? };
         }
         Ok(id)
+    }
+
+    /// Charges the budget. It lets the lock go while the budget takes from its other holders.
+    fn charge(&mut self, bytes: usize) -> Result<()> {
+        let Body { budget, member, meta, .. } = self.body;
+        while budget.try_charge(bytes).is_none() {
+            let entries = self.book.stats.entries;
+            let charged = self.book.without(*meta, || budget.charge(bytes, Some(member)));
+            // If they have taken from us meanwhile, they may have something to give again.
+            if charged.is_ok() || self.book.stats.entries >= entries {
+                return charged;
+            }
+        }
+        Ok(())
     }
 
     fn check_room(&self, bytes: usize) -> Result<()> {

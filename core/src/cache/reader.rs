@@ -70,7 +70,8 @@ impl CacheReader {
     /// - Until the buffer is dropped, or for ever if a queue leaks it, the range stays mapped and
     ///   initialised, as if the buffer borrowed it: shared, or exclusively if `access` writes.
     /// - In explicit mode, [`Cache::invalidate`] has followed every earlier look-up in these pages
-    ///   whose memory has since been freed, unmapped or discarded.
+    ///   whose memory has since been freed, unmapped or discarded. In watched mode that is needed
+    ///   only after `MADV_GUARD_INSTALL` and `SHM_REMAP`, which the kernel does not report.
     /// - A `PEER` access opens whole pages, for as long as the entry lasts, to whoever learns its
     ///   remote key. No peer may touch bytes that a Rust reference points to.
     #[inline(always)]
@@ -133,7 +134,7 @@ impl CacheReader {
         if !serves() {
             cold_path();
             // SAFETY: we hold the slot, and not the lock.
-            unsafe { Slot::let_go(self.slot, false, host_fences) };
+            unsafe { Slot::let_go(self.slot, host_fences) };
             return false;
         }
         self.count_hit();
@@ -197,10 +198,10 @@ impl CacheReader {
             if let Some(id) = hit.flatten() {
                 body.entry(id).note_use();
             } else {
-                let mut locked = body.lock()?;
+                let (mut locked, slot) = (body.lock()?, self.slot().name());
                 // SAFETY: our caller vouches for the range while the buffer holds the slot.
                 let (id, is_hit) =
-                    unsafe { locked.find_or_register(first, range, access, cacheable) }?;
+                    unsafe { locked.find_or_register(first, range, access, cacheable, slot) }?;
                 self.slot().hold(id, access, body.host_fences);
                 is_hit.then(|| self.count_hit());
             }
