@@ -2,12 +2,11 @@
 //! has 32 huge pages. These tests change the machine's settings, so they run nowhere else.
 
 use std::fs;
-use std::process::Command;
 
 use rdmem_linux::mock::MockDevice;
 use rdmem_linux::{Device, DeviceHandle, ErrorKind::*, Registration, Span};
-use rdmem_tests::assert_error;
 use rdmem_tests::process::{alone, deny_calls};
+use rdmem_tests::{Finally, assert_error, guest_shell as shell};
 
 use crate::choice::name_hbw_nodes;
 use crate::*;
@@ -16,20 +15,6 @@ const PAGE: usize = 4096;
 
 fn assert_in_guest() {
     assert!(std::env::var_os("RDMEM_GUEST").is_some(), "run this with `tests/run guest`");
-}
-
-fn shell(script: &str) {
-    assert_in_guest();
-    assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");
-}
-
-/// Runs a script when it is dropped.
-struct Finally(&'static str);
-
-impl Drop for Finally {
-    fn drop(&mut self) {
-        shell(self.0);
-    }
 }
 
 /// Leaves four huge pages on the machine.

@@ -1,5 +1,7 @@
 //! The `rdmem` command, run as a user would run it.
 
+mod network;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -71,6 +73,11 @@ fn a_wrong_call_exits_with_2() {
         &["nonsense"][..],
         &["copy", "a"],
         &["copy", "a", "b", "--via", "tcp"],
+        &["copy", "a", "b", "--via", "shm", "--device", "mlx5_0"],
+        &["copy", "a", "b", "--listen", "127.0.0.1:0"],
+        &["copy", "a", "--listen", "127.0.0.1:0", "--connect", "127.0.0.1:0"],
+        &["perf", "pool", "--listen", "127.0.0.1:0"],
+        &["perf", "shm", "--device", "mlx5_0"],
         &["perf", "--rounds", "0"],
         &["perf", "--cpus", "1,1"],
     ] {
