@@ -29,7 +29,7 @@
 
 /* Tests read and set these while no other thread is in here. */
 struct {
-    long doorbells, requests, signalled, inlined, fenced, registrations, objects;
+    long doorbells, requests, signalled, inlined, registrations, objects;
     long calls_until_failure; /* the call that brings this to zero fails */
     long is_holding;          /* while set, a poll finds nothing */
     long mtu, timeout, retries, service_level, traffic_class, gid_index, is_global; /* the last path's */
@@ -221,7 +221,6 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
         stand_in.requests++;
         stand_in.signalled += !!(wr->send_flags & IBV_SEND_SIGNALED);
         stand_in.inlined += !!(wr->send_flags & IBV_SEND_INLINE);
-        stand_in.fenced += !!(wr->send_flags & IBV_SEND_FENCE);
         bool is_dropped = p->is_null && wr->opcode == IBV_WR_RDMA_WRITE;
         enum ibv_wc_status status = qp->state == IBV_QPS_ERR ? IBV_WC_WR_FLUSH_ERR : is_dropped ? IBV_WC_SUCCESS : perform(p, wr);
         /* The receives go first, so that the cause is not the first failure to be seen. */

@@ -93,11 +93,10 @@ pub unsafe trait Driver: Send {
         Poll::Ready(None)
     }
 
-    /// Starts a put that the queue has checked and need not hear of again, or returns false. If it
-    /// fails later, so does the endpoint. Only a driver that keeps order is asked.
+    /// A way for the queue to post small puts to a window, valid until `release`.
     #[doc(hidden)]
-    fn post_small(&mut self, _remote: RemoteSlot, _offset: u64, _bytes: &[u8]) -> bool {
-        false
+    fn poster(&mut self, _remote: RemoteSlot) -> Option<Poster> {
+        None
     }
 
     /// Shuts what `direct` gave for any peer that has died. It must be cheap.
@@ -108,6 +107,22 @@ pub unsafe trait Driver: Send {
     #[doc(hidden)]
     fn retire(&mut self, _direct: Direct) {}
 }
+
+/// Starts a put that the queue need not hear of again: if it fails, so does the endpoint.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct Poster {
+    /// Takes the context, an address, the key and the bytes. False means that it did nothing. The
+    /// driver must be alive, and not in use.
+    pub(crate) post: unsafe fn(NonNull<()>, u64, u32, &[u8]) -> bool,
+    pub(crate) context: NonNull<()>,
+    /// Those of the window's first byte.
+    pub(crate) address: u64,
+    pub(crate) key: u32,
+}
+
+// SAFETY: the context is part of a driver, which is `Send`.
+unsafe impl Send for Poster {}
 
 /// What a queue needs to know about a driver.
 #[derive(Clone, Copy, Debug)]

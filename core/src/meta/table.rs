@@ -54,6 +54,12 @@ impl<T> Table<T> {
         Ok(Self { start: super::allocate(meta, capacity)?, len: 0, capacity, meta })
     }
 
+    /// Where a value lies. Unlike a reference's, the pointer outlasts other uses of the table.
+    pub(crate) fn place_of(&self, index: usize) -> Option<NonNull<T>> {
+        // SAFETY: it is one of the values.
+        (index < self.len).then(|| unsafe { self.start.add(index) })
+    }
+
     pub(crate) fn capacity(&self) -> usize {
         self.capacity
     }

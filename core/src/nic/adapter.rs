@@ -74,8 +74,6 @@ pub struct Order {
     pub remote: Place,
     /// Whether posting copies the local bytes, which then need no key.
     pub inline: bool,
-    /// Whether it waits for earlier reads and atomics.
-    pub fence: bool,
     /// Whether its success gives a completion. A failure always does.
     pub signal: bool,
 }
@@ -95,8 +93,8 @@ pub struct Completion {
 ///
 /// # Safety
 ///
-/// - A connection does its orders in the order posted, but for a write after an unfenced read or
-///   atomic. An order's completion says that it and all before it are done with their memory.
+/// - A connection does its orders in the order posted, except that a read may see what later orders
+///   write. An order's completion says that it and all before it are done with their memory.
 /// - Devices touch local memory only as orders and receives say, and let peers touch it only
 ///   through a live registration, within its range and rights.
 /// - After `destroy` has returned true, nothing that was posted on the endpoint touches memory.
@@ -176,22 +174,18 @@ pub unsafe trait Adapter: Send {
     /// Each order's local memory is its own until a completion covers it, or until `destroy`.
     unsafe fn post(&mut self, endpoint: &Self::Endpoint, rail: usize) -> Result<()>;
 
-    /// Posts one inline write on the first rail. The error is a code for `refusal`.
+    /// Posts one inline write on the first rail, or returns false and posts nothing.
     ///
     /// # Safety
     ///
     /// The endpoint has not been given to `destroy`.
     unsafe fn post_inline(
-        &mut self,
-        endpoint: &Self::Endpoint,
+        endpoint: &mut Self::Endpoint,
         id: u64,
         bytes: &[u8],
         to: Place,
         signal: bool,
-    ) -> Result<(), i32>;
-
-    /// Why posting failed.
-    fn refusal(code: i32) -> Error;
+    ) -> bool;
 
     /// Why something completed with this status, or `None` if it was only flushed.
     fn failure(status: u32) -> Option<Error>;

@@ -107,7 +107,7 @@ impl<A: Adapter> Link<A> {
     #[inline]
     fn forget_finished_marks(&mut self) {
         let first = &self.rails[0];
-        for mark in [&mut self.last_read, &mut self.last_barrier] {
+        for mark in [&mut self.last_get, &mut self.last_barrier] {
             *mark = if first.is_out(*mark) { *mark } else { first.completed };
         }
     }

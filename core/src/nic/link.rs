@@ -68,8 +68,8 @@ pub(super) struct Link<A: Adapter> {
     /// Whether both sides have atomics, and whether the device answers them in swapped bytes.
     pub(super) atomics: bool,
     pub(super) swaps_bytes: bool,
-    /// On the first rail: the last get or atomic, and the last order of a piece that is no put or get.
-    pub(super) last_read: u32,
+    /// On the first rail: the last get, and the last order of a piece that is no put or get.
+    pub(super) last_get: u32,
     pub(super) last_barrier: u32,
     pub(super) next_stripe: usize,
     /// What we may still send, and what we have taken and not told the peer of.
@@ -122,7 +122,7 @@ impl<A: Adapter> Link<A> {
             receives_out: 0,
             atomics: false,
             swaps_bytes: false,
-            last_read: 0,
+            last_get: 0,
             last_barrier: 0,
             next_stripe: 0,
             credit: CREDITS,
@@ -210,7 +210,7 @@ impl<A: Adapter> Link<A> {
         (self.phase, self.due) = (Phase::Open, next_pulse(now));
         self.inline_bytes = self.granted_inline_bytes;
         // Our greetings may all have been lost.
-        self.chain_message(adapter, Message::Hello, false);
+        self.chain_message(adapter, Message::Hello);
         if self.atomics {
             self.chain_byte_order_check(adapter);
         }

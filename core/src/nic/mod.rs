@@ -12,12 +12,13 @@ mod link;
 mod rail;
 mod sending;
 
+use core::ptr::NonNull;
 use core::time::Duration;
 
 pub use adapter::*;
 
 use crate::driver::{
-    Capacity, Claim, Driver, DriverInfo, Exposure, PeerSlot, RemoteSlot, Reports, Section,
+    Capacity, Claim, Driver, DriverInfo, Exposure, PeerSlot, Poster, RemoteSlot, Reports, Section,
     WaitHandle, WindowSlot, Work,
 };
 use crate::meta::Table;
@@ -53,6 +54,7 @@ pub struct NicDriver<A: Adapter> {
     has_backlog: bool,
     /// Counts the polls that left no completion behind.
     round: u64,
+    batch: [Completion; POLL_BATCH],
 }
 
 #[derive(Default)]
@@ -112,16 +114,16 @@ impl<A: Adapter> NicDriver<A> {
             due: Duration::MAX,
             has_backlog: false,
             round: 0,
+            batch: Default::default(),
         })
     }
 
     /// Hands the waiting completions to their links. Returns whether it has left none.
     #[inline]
     fn take_completions(&mut self, reports: &mut Reports<'_>) -> Result<bool> {
-        let mut batch = [Completion::default(); POLL_BATCH];
         for _ in 0..POLL_BATCHES {
-            let count = self.adapter.poll(&mut batch)?;
-            for &done in &batch[..count] {
+            let count = self.adapter.poll(&mut self.batch)?;
+            for &done in &self.batch[..count] {
                 let Some(Some(link)) = self.links.get_mut(Sort::of(done.id).1.index()) else {
                     continue;
                 };
@@ -299,16 +301,24 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
         self.due = self.due.min(link.due);
     }
 
-    fn post_small(&mut self, remote: RemoteSlot, offset: u64, bytes: &[u8]) -> bool {
-        let Some(Imported { peer, places }) = self.remotes.get(remote.index()) else {
-            return false;
-        };
-        let (Some(Some(link)), Some(&start)) = (self.links.get_mut(peer.index()), places.first())
-        else {
-            return false;
-        };
-        let to = Place { address: start.address.wrapping_add(offset), ..start };
-        link.post_small(&mut self.adapter, bytes, to)
+    fn poster(&mut self, remote: RemoteSlot) -> Option<Poster> {
+        /// # Safety
+        ///
+        /// `link` is a place in the table of a driver that is alive, and not in use.
+        unsafe fn post<A: Adapter>(
+            link: NonNull<()>,
+            address: u64,
+            key: u32,
+            bytes: &[u8],
+        ) -> bool {
+            // SAFETY: the caller's duty.
+            let link = unsafe { link.cast::<Option<Link<A>>>().as_mut() };
+            link.as_mut().is_some_and(|link| link.post_small(bytes, Place { address, key }))
+        }
+
+        let Imported { peer, places } = self.remotes.get(remote.index())?;
+        let (&Place { address, key }, link) = (places.first()?, self.links.place_of(peer.index())?);
+        Some(Poster { post: post::<A>, context: link.cast(), address, key })
     }
 
     fn poll(&mut self, reports: &mut Reports<'_>) {

@@ -78,8 +78,8 @@ pub(super) struct Rail {
 
 impl Rail {
     #[inline]
-    pub(super) fn room(&self) -> u32 {
-        SEND_DEPTH as u32 - self.posted.wrapping_sub(self.completed)
+    pub(super) fn has_room(&self, places: u32) -> bool {
+        self.posted.wrapping_sub(self.completed) <= SEND_DEPTH as u32 - places
     }
 
     #[inline]

@@ -2,7 +2,8 @@
 //!
 //! The first rail keeps the order that the queue relies on, since a connection does its orders in
 //! turn. A piece that is no put or get waits until the other rails are flushed and idle, and they
-//! get nothing more until it has completed.
+//! get nothing more until it has completed. It also waits for earlier gets, here and not by the
+//! device's fence: Soft-RoCE stalls for good when it has to send a fenced order again.
 
 use super::adapter::{Adapter, Order, Place, Verb};
 use super::control::Spot;
@@ -56,31 +57,29 @@ impl Order {
     #[inline]
     fn new(verb: Verb, local: Place, bytes: usize, remote: Place) -> Self {
         let bytes = bytes as u32;
-        Self { id: 0, verb, local, bytes, remote, inline: false, fence: false, signal: false }
+        Self { id: 0, verb, local, bytes, remote, inline: false, signal: false }
     }
 }
 
 impl<A: Adapter> Link<A> {
-    /// Posts a small put at once, if it can go inline and there is room.
+    /// Posts a small put at once, if it can go inline and there is room. If the device refuses it,
+    /// the ordinary way finds the cause.
     #[inline(always)]
-    pub(super) fn post_small(&mut self, adapter: &mut A, bytes: &[u8], to: Place) -> bool {
+    pub(super) fn post_small(&mut self, bytes: &[u8], to: Place) -> bool {
         let fits = bytes.len().wrapping_sub(1) < self.inline_bytes;
-        let Some(rail) = self.rails.first_mut().filter(|it| fits && it.room() > RESERVED) else {
+        let Some(rail) = self.rails.first_mut().filter(|it| fits && it.has_room(RESERVED + 1))
+        else {
             return false;
         };
         let (number, signal) = rail.take_place();
         let id = Sort::Order { rail: 0 }.id(self.peer, number);
         // SAFETY: only an open link has inline room.
-        if let Err(code) = unsafe { adapter.post_inline(&self.endpoint, id, bytes, to, signal) } {
-            self.refused(adapter, code);
+        let is_posted = unsafe { A::post_inline(&mut self.endpoint, id, bytes, to, signal) };
+        if !is_posted {
+            core::hint::cold_path();
+            rail.posted = rail.posted.wrapping_sub(1);
         }
-        true
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn refused(&mut self, adapter: &mut A, code: i32) {
-        self.fail(adapter, A::refusal(code));
+        is_posted
     }
 
     /// Chains a piece's orders, or returns false if it has to wait.
@@ -103,15 +102,14 @@ impl<A: Adapter> Link<A> {
         let is_long = piece.bytes() >= STRIPE_FROM_BYTES;
         let rail = if is_long { self.next_stripe } else { 0 };
         let needs_credit = matches!(piece.op(), Op::Notify(_) | Op::Signal(_));
-        if self.rails[rail].room() < RESERVED + PLACES_PER_PIECE
+        if !self.rails[rail].has_room(RESERVED + PLACES_PER_PIECE)
             || (rail > 0 && self.rails[0].is_out(self.last_barrier))
             || (needs_credit && self.credit == 0)
-            || !(is_data || self.settle_stripes(adapter))
+            || !(is_data || (self.settle_stripes(adapter) && !self.rails[0].is_out(self.last_get)))
         {
             return Ok(false);
         }
         self.credit -= usize::from(needs_credit);
-        let fence = self.rails[0].is_out(self.last_read);
         let mut sequel = Sequel::Finish(piece.id(), piece.bytes() as u32);
         let mut atomic = |link: &mut Self, verb| {
             ensure!(
@@ -120,8 +118,7 @@ impl<A: Adapter> Link<A> {
                 "the peer's NIC has no atomics; use puts and notifications"
             );
             sequel = Sequel::Fetched(piece.id());
-            link.chain_word(adapter, verb, &[0; 8], remote(0), fence);
-            link.last_read = link.rails[0].posted;
+            link.chain_word(adapter, verb, &[0; 8], remote(0));
             Ok(())
         };
         match piece.op() {
@@ -130,11 +127,11 @@ impl<A: Adapter> Link<A> {
             Op::FetchAdd(addend) => atomic(self, Verb::FetchAdd(addend))?,
             Op::CompareSwap { expected, new } => atomic(self, Verb::CompareSwap(expected, new))?,
             // A read is answered only when the writes before it have reached memory.
-            Op::Flush => self.chain(adapter, 0, Order { fence, ..self.probe(0) }),
-            Op::Notify(value) => self.chain_message(adapter, Message::Notify(value), fence),
+            Op::Flush => self.chain(adapter, 0, self.probe(0)),
+            Op::Notify(value) => self.chain_message(adapter, Message::Notify(value)),
             Op::Signal(value) => {
-                self.chain_word(adapter, Verb::Write, &value.to_le_bytes(), remote(0), fence);
-                self.chain_message(adapter, Message::Signal, false);
+                self.chain_word(adapter, Verb::Write, &value.to_le_bytes(), remote(0));
+                self.chain_message(adapter, Message::Signal);
             }
         }
         self.rails[rail].follow(sequel);
@@ -170,7 +167,7 @@ impl<A: Adapter> Link<A> {
                 let words = core::slice::from_raw_parts(piece.local().as_ptr(), bytes).chunks(8);
                 for (word, at) in words.zip((0..).step_by(8)) {
                     let to = Place { address: remote.address.wrapping_add(at), ..remote };
-                    self.chain_word(adapter, Verb::Write, word, to, false);
+                    self.chain_word(adapter, Verb::Write, word, to);
                 }
                 return Ok(());
             } else {
@@ -186,7 +183,7 @@ impl<A: Adapter> Link<A> {
         self.chain(adapter, rail, order);
         self.rails[rail].unflushed |= is_put;
         if !is_put && rail == 0 {
-            self.last_read = self.rails[0].posted;
+            self.last_get = self.rails[0].posted;
         }
         Ok(())
     }
@@ -208,45 +205,45 @@ impl<A: Adapter> Link<A> {
 
     /// Chains a read of the peer's control page, if that leaves room for messages.
     pub(super) fn chain_probe(&mut self, adapter: &mut A, rail: usize) {
-        if self.rails[rail].room() >= RESERVED {
+        if self.rails[rail].has_room(RESERVED) {
             self.chain(adapter, rail, self.probe(rail));
             self.rails[rail].unflushed = false;
         }
     }
 
     pub(super) fn chain_byte_order_check(&mut self, adapter: &mut A) {
-        self.chain_word(adapter, Verb::CompareSwap(0, 0), &[0; 8], self.rails[0].probe, false);
+        self.chain_word(adapter, Verb::CompareSwap(0, 0), &[0; 8], self.rails[0].probe);
         self.rails[0].follow(Sequel::CheckByteOrder);
     }
 
-    pub(super) fn chain_message(&mut self, adapter: &mut A, message: Message, fence: bool) {
-        self.chain_word(adapter, Verb::Send, &message.to_bytes(), Place::default(), fence);
+    pub(super) fn chain_message(&mut self, adapter: &mut A, message: Message) {
+        self.chain_word(adapter, Verb::Send, &message.to_bytes(), Place::default());
     }
 
     /// Returns credit half at a time, so that two receives are enough for those messages.
     pub(super) fn give_credit(&mut self, adapter: &mut A) {
-        if self.owed >= CREDITS / 2 && self.phase == Phase::Open && self.rails[0].room() > 1 {
+        if self.owed >= CREDITS / 2 && self.phase == Phase::Open && self.rails[0].has_room(2) {
             let owed = core::mem::take(&mut self.owed);
-            self.chain_message(adapter, Message::Credit(owed as u32), false);
+            self.chain_message(adapter, Message::Credit(owed as u32));
             self.post(adapter);
         }
     }
 
     /// Tells the peer that we are leaving, behind all that is posted. One place is always left.
     pub(super) fn say_goodbye(&mut self, adapter: &mut A) {
-        self.chain_message(adapter, Message::Goodbye, false);
+        self.chain_message(adapter, Message::Goodbye);
         self.last_barrier = self.rails[0].posted;
         self.post(adapter);
     }
 
     /// Chains an order on the first rail whose local side, of up to 8 bytes, is its own word.
     #[inline]
-    fn chain_word(&mut self, adapter: &mut A, verb: Verb, word: &[u8], to: Place, fence: bool) {
+    fn chain_word(&mut self, adapter: &mut A, verb: Verb, word: &[u8], to: Place) {
         let spot = Spot::word(self.rails[0].posted.wrapping_add(1));
         self.control.write(spot, word);
         let inline = matches!(verb, Verb::Write | Verb::Send) && word.len() <= self.inline_bytes;
         let order = Order::new(verb, self.control.place(0, spot), word.len(), to);
-        self.chain(adapter, 0, Order { inline, fence, ..order });
+        self.chain(adapter, 0, Order { inline, ..order });
     }
 
     /// The rail has room.

@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use super::descriptor::Descriptor;
 use crate::direct::Direct;
-use crate::driver::{Op, Part, Piece};
+use crate::driver::{Op, Part, Piece, Poster};
 use crate::local::Held;
 use crate::meta::{Id, List};
 use crate::{Error, Rights};
@@ -137,8 +137,8 @@ pub(crate) struct Import {
     /// Whether the driver has given its final answer about `direct`.
     pub(super) direct_settled: bool,
     pub(super) rights: Rights,
-    /// The driver, if the window may be written and the driver posts small puts itself.
-    pub(super) poster: Option<u8>,
+    /// Present only for a window that may be written.
+    pub(super) poster: Option<Poster>,
     pub(super) lane: Option<Id<Lane>>,
     /// Unfinished requests that name it.
     pub(super) jobs: usize,

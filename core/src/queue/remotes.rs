@@ -121,8 +121,8 @@ impl Queue {
 
         let stamp = self.next_stamp();
         let Engine { imports, lanes, .. } = &mut self.engine;
-        let posts = lanes[lane].keeps_order && rights.contains(Rights::WRITE);
-        let poster = posts.then_some(driver as u8);
+        let poster = self.transports[driver].driver.poster(claim.slot);
+        let poster = poster.filter(|_| rights.contains(Rights::WRITE));
         imports[id] =
             Import { stamp, bytes, rights, poster, lane: Some(lane), ..Import::default() };
         imports.append(&mut lanes[lane].imports, id);

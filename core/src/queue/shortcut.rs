@@ -9,7 +9,7 @@ use core::task::Poll;
 
 use super::descriptor::Descriptor;
 use super::records::{Audience, Import, Job, Note};
-use super::{Lane, Queue, Target, Ticket, Transport};
+use super::{Lane, Queue, Target, Ticket};
 use crate::driver::{Op, Part, RemoteSlot};
 use crate::local::Held;
 use crate::meta::Id;
@@ -23,10 +23,11 @@ impl Import {
 
     /// Has the driver post a small put to this window, if it can.
     #[inline(always)]
-    pub(super) fn post(&self, transports: &mut [Transport], to: Target, bytes: &[u8]) -> bool {
-        let poster = self.poster.filter(|_| self.fits(to.offset, bytes.len()));
-        let transport = poster.and_then(|driver| transports.get_mut(usize::from(driver)));
-        transport.is_some_and(|it| it.driver.post_small(RemoteSlot(to.index), to.offset, bytes))
+    pub(super) fn post(&mut self, offset: u64, bytes: &[u8]) -> bool {
+        self.poster.as_ref().filter(|_| self.fits(offset, bytes.len())).is_some_and(|it| {
+            // SAFETY: the queue owns both us and the driver, and is not calling it.
+            unsafe { (it.post)(it.context, it.address.wrapping_add(offset), it.key, bytes) }
+        })
     }
 
     /// Gives `access` the address of `bytes` at `offset`, if the window is mapped here, is open,

@@ -40,7 +40,7 @@ impl Queue {
             && let Some(import) = self.engine.imports.get_mut(to.index as usize)
             && import.stamp == to.stamp
             && (import.visit(to.offset, bytes.len(), Rights::WRITE, write)
-                || import.post(&mut self.transports, to, bytes))
+                || import.post(to.offset, bytes))
         {
             return Ok(());
         }
@@ -69,7 +69,7 @@ impl Queue {
             // A send queue has room again only once its completions have been taken.
             for has_polled in [false, true] {
                 if !self.engine.lanes[lane].has_work()
-                    && self.engine.imports[import].post(&mut self.transports, to, bytes)
+                    && self.engine.imports[import].post(to.offset, bytes)
                 {
                     return Ok(());
                 }

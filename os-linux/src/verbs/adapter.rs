@@ -1,16 +1,13 @@
-//! Posts and polls for the core's NIC driver.
+//! What the core's NIC driver calls.
 
 use std::os::fd::OwnedFd;
-use std::ptr;
 use std::time::Duration;
 
-use ibverbs_sys::ibv_send_flags as Flags;
-use ibverbs_sys::ibv_wr_opcode::*;
 use ibverbs_sys::*;
 use rdmem_core::driver::{PeerSlot, Section, WaitHandle};
 use rdmem_core::nic::{
     Adapter, Completion, GREETING_BYTES, GREETING_DEPTH, Order, Place, RECEIVE_DEPTH, SEND_DEPTH,
-    Traits, Verb,
+    Traits,
 };
 use rdmem_core::{DeviceHandle, Error, Registration, Result, Span};
 use rustix::event::epoll;
@@ -18,14 +15,13 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Route;
 use super::completions::Completions;
-use super::endpoint::{Endpoint, QueuePair};
-use super::errors::{cannot_post, of_completion, status};
+use super::endpoint::Endpoint;
+use super::errors::of_completion;
+use super::requests::{Request, segment};
 use crate::epoll::{cannot_wait, handle_of};
 use crate::os::OrError;
 
 pub(crate) struct Verbs {
-    /// A small put's request, of which most fields never change.
-    small: Request,
     /// There is at least one.
     routes: Vec<Route>,
     devices: Vec<DeviceHandle>,
@@ -41,91 +37,10 @@ pub(crate) struct Verbs {
 // its objects.
 unsafe impl Send for Verbs {}
 
-/// A work request with its one segment.
-#[derive(Default)]
-struct Request {
-    work: ibv_send_wr,
-    segment: ibv_sge,
-}
-
-fn segment(place: Place, bytes: u32) -> ibv_sge {
-    ibv_sge { addr: place.address, length: bytes, lkey: place.key }
-}
-
-impl Request {
-    #[inline]
-    fn new(order: Order) -> Self {
-        let flag = |wanted: bool, flag: Flags| u32::from(wanted) * flag.0;
-        let mut work = ibv_send_wr {
-            wr_id: order.id,
-            num_sge: 1,
-            send_flags: flag(order.inline, Flags::IBV_SEND_INLINE)
-                | flag(order.fence, Flags::IBV_SEND_FENCE)
-                | flag(order.signal, Flags::IBV_SEND_SIGNALED),
-            ..Default::default()
-        };
-        let (opcode, operands) = match order.verb {
-            Verb::Write => (IBV_WR_RDMA_WRITE, None),
-            Verb::Read => (IBV_WR_RDMA_READ, None),
-            Verb::Send => (IBV_WR_SEND, None),
-            Verb::FetchAdd(addend) => (IBV_WR_ATOMIC_FETCH_AND_ADD, Some((addend, 0))),
-            Verb::CompareSwap(expected, new) => (IBV_WR_ATOMIC_CMP_AND_SWP, Some((expected, new))),
-        };
-        let Place { address, key } = order.remote;
-        work.opcode = opcode;
-        if let Some((first, second)) = operands {
-            (work.wr.atomic.remote_addr, work.wr.atomic.rkey) = (address, key);
-            (work.wr.atomic.compare_add, work.wr.atomic.swap) = (first, second);
-        } else {
-            (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (address, key);
-        }
-        Self { work, segment: segment(order.local, order.bytes) }
-    }
-}
-
-impl QueuePair {
-    /// Links the requests, signals the last, and posts them with one call.
-    ///
-    /// # Safety
-    ///
-    /// As for `Adapter::post`.
-    #[inline]
-    unsafe fn send(&self, requests: &mut [Request]) -> Result<()> {
-        let Some(last) = requests.last_mut() else { return Ok(()) };
-        last.work.send_flags |= Flags::IBV_SEND_SIGNALED.0;
-        let mut next = ptr::null_mut();
-        for request in requests.iter_mut().rev() {
-            (request.work.sg_list, request.work.next) = (&raw mut request.segment, next);
-            next = &raw mut request.work;
-        }
-        // SAFETY: the queue pair and the list are live, and the caller vouches for the memory.
-        status(unsafe { (self.post_send)(self.raw.as_ptr(), next, &mut ptr::null_mut()) })
-            .or_error(cannot_post())
-    }
-
-    /// # Safety
-    ///
-    /// As for `Adapter::receive`.
-    unsafe fn receive(&self, id: u64, into: Place, bytes: usize) -> Result<()> {
-        let mut segment = segment(into, bytes as u32);
-        let mut work =
-            ibv_recv_wr { wr_id: id, next: ptr::null_mut(), sg_list: &raw mut segment, num_sge: 1 };
-        let post = self.domain.operations().post_recv;
-        // SAFETY: the queue pair and the request are live, and the caller vouches for the memory.
-        let code = post.map_or(libc::ENOSYS, |post| unsafe {
-            post(self.raw.as_ptr(), &raw mut work, &mut ptr::null_mut())
-        });
-        status(code).or_error(cannot_post())
-    }
-}
-
 impl Verbs {
     /// There is at least one route, and no more than a queue has rails.
     pub(crate) fn new(routes: &[Route]) -> Result<Self> {
-        let mut small = Request::default();
-        (small.work.opcode, small.work.num_sge) = (IBV_WR_RDMA_WRITE, 1);
         Ok(Self {
-            small,
             routes: routes.to_vec(),
             devices: routes.iter().map(|route| route.nic().device().clone()).collect(),
             completions: Vec::new(),
@@ -199,8 +114,12 @@ unsafe impl Adapter for Verbs {
         else {
             return Ok(());
         };
-        let mut work =
-            ibv_send_wr { wr_id: id, num_sge: 1, opcode: IBV_WR_SEND, ..Default::default() };
+        let mut work = ibv_send_wr {
+            wr_id: id,
+            num_sge: 1,
+            opcode: ibv_wr_opcode::IBV_WR_SEND,
+            ..Default::default()
+        };
         (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) =
             (way.as_ptr(), number, key);
         // SAFETY: our caller has the same duties.
@@ -231,30 +150,14 @@ unsafe impl Adapter for Verbs {
 
     #[inline(always)]
     unsafe fn post_inline(
-        &mut self,
-        endpoint: &Endpoint,
+        endpoint: &mut Endpoint,
         id: u64,
         bytes: &[u8],
         to: Place,
         signal: bool,
-    ) -> Result<(), i32> {
-        let (Request { work, segment }, (pair, post_send)) = (&mut self.small, endpoint.first);
-        (segment.addr, segment.length) =
-            (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
-        (work.wr_id, work.sg_list) = (id, segment);
-        work.send_flags =
-            Flags::IBV_SEND_INLINE.0 | (u32::from(signal) * Flags::IBV_SEND_SIGNALED.0);
-        (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (to.address, to.key);
-        let mut refused = std::mem::MaybeUninit::uninit();
-        // SAFETY: the endpoint has not been destroyed, and an inline write copies the bytes now.
-        match unsafe { post_send(pair.as_ptr(), work, refused.as_mut_ptr()) } {
-            0 => Ok(()),
-            code => Err(code),
-        }
-    }
-
-    fn refusal(code: i32) -> Error {
-        status(code).or_error(cannot_post()).err().unwrap_or(cannot_post())
+    ) -> bool {
+        // SAFETY: our caller has the same duty.
+        unsafe { endpoint.shortcut.post(id, bytes, to, signal) }
     }
 
     fn failure(status: u32) -> Option<Error> {

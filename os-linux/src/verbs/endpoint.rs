@@ -19,6 +19,7 @@ use rustix::io::Errno;
 use super::Route;
 use super::errors::{locking, made, status};
 use super::nic::Domain;
+use super::requests::Shortcut;
 use crate::os::{OrError, random};
 
 const ETHERNET: u8 = 1;
@@ -30,8 +31,8 @@ pub(super) type PostSend =
     unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int;
 
 pub(crate) struct Endpoint {
-    /// The first rail's queue pair and function, for small puts. Valid while `pairs` has any.
-    pub(super) first: (NonNull<ibv_qp>, PostSend),
+    /// For the first of `pairs`.
+    pub(super) shortcut: Shortcut,
     pub(super) pairs: Vec<QueuePair>,
     pub(super) greeter: Option<QueuePair>,
     /// The way to the peer's greeter, with its number and key.
@@ -221,9 +222,8 @@ impl Endpoint {
         };
         let (first, inline_bytes) =
             reliable(0, cap(SEND_DEPTH, RECEIVE_DEPTH, Queue::MAX_SMALL_PUT_BYTES))?;
-        let (raw, domain) = ((first.raw, first.post_send), Arc::clone(&first.domain));
-        let mut this =
-            Self { first: raw, pairs: vec![first], greeter: None, greeted: None, domain };
+        let (shortcut, domain) = (Shortcut::new(&first), Arc::clone(&first.domain));
+        let mut this = Self { shortcut, pairs: vec![first], greeter: None, greeted: None, domain };
         for rail in 1..routes.len() {
             this.pairs.push(reliable(rail, cap(SEND_DEPTH, 1, 0))?.0);
         }

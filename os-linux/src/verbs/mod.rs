@@ -24,6 +24,7 @@ mod library;
 mod nic;
 mod ports;
 mod rail;
+mod requests;
 mod text;
 
 pub(crate) use adapter::Verbs;

@@ -4,7 +4,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use rdmem_linux::verbs::DmaBuf;
-use rdmem_linux::{Access, Arena, ErrorKind::*, Event, METADATA, Result, Rights, Transports};
+use rdmem_linux::{
+    Access, Arena, ErrorKind::*, Event, METADATA, Remote, Result, Rights, Transports, Window,
+};
 use rdmem_tests::process::{Other, alone, in_forked_child};
 use rdmem_tests::{
     Finally, LIMIT, assert_error, blocks_out, contents, done, filled, flush, guest_shell, pattern,
@@ -119,34 +121,65 @@ fn total_loss_ends_in_peer_lost() {
     );
 }
 
+/// Loses 5% of the packets each way. In the end it asserts that some were lost.
+fn lossy() -> ([Side; 2], Finally) {
+    guest_shell("for end in veth0 veth1; do tc qdisc add dev $end root netem loss 5%; done");
+    let mend = Finally(
+        "counts=$(tc -s qdisc show)
+         for end in veth0 veth1; do tc qdisc del dev $end root; done
+         echo $counts | grep -q 'dropped [1-9]'",
+    );
+    (["verbs:rxe0:timeout=100ms", "verbs:rxe1:timeout=100ms"].map(Side::new), mend)
+}
+
+/// Connects while both sides poll, so that lost greetings are repeated.
+fn reach_despite_loss([side, other]: &mut [Side; 2], bytes: usize) -> (Window, Remote) {
+    let (peer, _) = rdmem_linux::mock::connect(&mut side.queue, &mut other.queue).unwrap();
+    side.queue.flush(peer).submit().unwrap();
+    until(|| (other.queue.poll(), side.queue.poll()).1);
+    let window = other.expose(bytes);
+    let remote = side.queue.import(peer, window.token()).unwrap();
+    (window, remote)
+}
+
 #[test]
 #[ignore = "needs the guest; `tests/run guest` runs it"]
 fn every_operation_gives_the_right_bytes_once_under_five_percent_loss() {
-    const BYTES: usize = 20_000;
-    let _mend = Finally(
-        "for end in veth0 veth1; do tc -s qdisc show dev $end | grep -q 'dropped [1-9]'; tc qdisc del dev $end root; done",
-    );
-    guest_shell("for end in veth0 veth1; do tc qdisc add dev $end root netem loss 5%; done");
-    let [mut side, mut other] =
-        ["verbs:rxe0:timeout=50ms", "verbs:rxe1:timeout=50ms"].map(Side::new);
-    let (peer, window, remote) = side.reach(&mut other, BYTES);
+    const BYTES: usize = 2000;
+    let (mut sides, _mend) = lossy();
+    let (window, remote) = reach_despite_loss(&mut sides, BYTES);
+    let [Side { queue, arena, .. }, other] = &mut sides;
     let counter = other.queue.expose(other.pool.alloc().unwrap(), Rights::ATOMIC).unwrap();
-    let word = side.queue.import(peer, counter.token()).unwrap().at(0);
-    let pool = side.arena.pool(BYTES).build().unwrap();
-    for round in 0..30 {
-        side.queue.put(filled(&pool, round), remote.at(0)).notify(round as u32).submit().unwrap();
-        side.queue.get(pool.alloc().unwrap(), remote.at(0)).submit().unwrap();
-        side.queue.fetch_add(word, 1).submit().unwrap();
-        let [put, mut get, add] = [(); 3].map(|()| done(&mut side.queue));
+    let word = queue.import(remote.peer(), counter.token()).unwrap().at(0);
+    let pool = arena.pool(BYTES).build().unwrap();
+    for round in 0..100 {
+        queue.put(filled(&pool, round), remote.at(0)).notify(round as u32).submit().unwrap();
+        queue.get(pool.alloc().unwrap(), remote.at(0)).submit().unwrap();
+        queue.fetch_add(word, 1).submit().unwrap();
+        queue.flush(remote.peer()).submit().unwrap();
+        let [put, mut get, add, flushed] = [(); 4].map(|()| done(queue));
         assert_eq!((put.result().unwrap(), add.fetched().unwrap()), (BYTES as u64, round));
-        assert!(
-            matches!(other.queue.wait(LIMIT).unwrap(), Event::Notified { value, .. } if value == round as u32)
-        );
-        assert!(
-            contents(&window) == pattern(round, BYTES)
-                && get.take_buf().unwrap().bytes().unwrap() == contents(&window)
-        );
+        assert!(flushed.result().is_ok() && contents(&window) == pattern(round, BYTES));
+        assert!(get.take_buf().unwrap().bytes().unwrap() == pattern(round, BYTES));
+        let event = other.queue.wait(LIMIT).unwrap();
+        assert!(matches!(event, Event::Notified { value, .. } if value == round as u32));
     }
+}
+
+/// Soft-RoCE counts retries for a whole run of packets, so a long put can use them up.
+#[test]
+#[ignore = "needs the guest; `tests/run guest` runs it"]
+fn a_long_put_under_five_percent_loss_arrives_whole_or_fails_with_the_cause() {
+    let (mut sides, _mend) = lossy();
+    let (window, remote) = reach_despite_loss(&mut sides, MIB);
+    let Side { queue, arena, .. } = &mut sides[0];
+    queue.put(filled(&arena.pool(MIB).build().unwrap(), 1), remote.at(0)).submit().unwrap();
+    let mut done = done(queue);
+    match done.result() {
+        Ok(_) => assert!(contents(&window) == pattern(1, MIB)),
+        failed => assert_error(failed, PeerLost, &["retries"]),
+    }
+    assert!(done.take_buf().is_some() && queue.pending() == 0);
 }
 
 #[test]

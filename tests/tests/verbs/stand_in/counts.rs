@@ -5,13 +5,10 @@ use rdmem_tests::{LIMIT, contents, done, filled, flush, pattern, until};
 use super::{state, with_devices};
 use crate::Side;
 
-/// What `work` adds: doorbells, requests, and those signalled, inline and fenced; registrations.
-fn cost(work: impl FnOnce()) -> [i64; 6] {
-    let read = || {
-        state(|it| {
-            [it.doorbells, it.requests, it.signalled, it.inlined, it.fenced, it.registrations]
-        })
-    };
+/// What `work` adds: doorbells, requests, and those signalled and inline; registrations.
+fn cost(work: impl FnOnce()) -> [i64; 5] {
+    let read =
+        || state(|it| [it.doorbells, it.requests, it.signalled, it.inlined, it.registrations]);
     // A link's probe would be counted too, and comes at each whole second of this clock.
     let millisecond =
         || rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).tv_nsec / 1_000_000;
@@ -22,7 +19,7 @@ fn cost(work: impl FnOnce()) -> [i64; 6] {
 }
 
 /// As `cost`, after any probe that was due.
-fn quiet_cost(side: &mut Side, work: impl FnOnce(&mut Side)) -> [i64; 6] {
+fn quiet_cost(side: &mut Side, work: impl FnOnce(&mut Side)) -> [i64; 5] {
     cost(|| (0..2).for_each(|_| assert!(side.queue.poll().is_none())));
     cost(|| work(side))
 }
@@ -43,7 +40,7 @@ fn a_batch_of_64_rings_one_doorbell_and_a_warm_pool_registers_nothing() {
             side.queue.put(batch, remote.at(0)).submit().unwrap();
             assert_eq!(done(&mut side.queue).result().unwrap(), 64 * 4096);
         });
-        assert_eq!((doorbells, requests, signalled <= 2, rest), (1, 64, true, [0; 3]));
+        assert_eq!((doorbells, requests, signalled <= 2, rest), (1, 64, true, [0; 2]));
     });
 }
 
@@ -56,14 +53,14 @@ fn small_puts_go_inline_one_in_64_is_signalled_and_they_need_no_polling() {
         let counts = quiet_cost(&mut side, |side| {
             (0..6400).for_each(|at| side.queue.put_small(&[at as u8], remote.at(at)).unwrap());
         });
-        assert_eq!((counts, side.queue.pending()), ([6400, 6400, 100, 6400, 0, 0], 0));
+        assert_eq!((counts, side.queue.pending()), ([6400, 6400, 100, 6400, 0], 0));
         assert!(contents(&window).into_iter().eq((0..6400).map(|at| at as u8)));
     });
 }
 
 #[test]
 #[ignore = "needs the stand-in; `tests/run verbs` runs it"]
-fn a_notification_shares_its_requests_doorbell_and_is_fenced_only_behind_a_get() {
+fn a_notification_shares_its_requests_doorbell_but_waits_for_a_get() {
     with_devices("roce0", || {
         let [mut side, mut other] = ["verbs"; 2].map(Side::new);
         let (_, _window, remote) = side.reach(&mut other, 4096);
@@ -77,7 +74,7 @@ fn a_notification_shares_its_requests_doorbell_and_is_fenced_only_behind_a_get()
                     .unwrap();
                 done(queue).result().unwrap();
             });
-            assert_eq!(counts, [1, 2, 1, 1, is_get.into(), 0]);
+            assert_eq!(counts, if is_get { [2, 2, 2, 1, 0] } else { [1, 2, 1, 1, 0] });
         }
     });
 }

@@ -14,7 +14,6 @@ struct State {
     requests: i64,
     signalled: i64,
     inlined: i64,
-    fenced: i64,
     registrations: i64,
     objects: i64,
     calls_until_failure: i64,
