@@ -93,7 +93,7 @@ pub unsafe trait Driver: Send {
         Poll::Ready(None)
     }
 
-    /// A way for the queue to post small puts to a window, valid until `release`.
+    /// A way for the queue to post small puts to a window, valid until `release` or `close`.
     #[doc(hidden)]
     fn poster(&mut self, _remote: RemoteSlot) -> Option<Poster> {
         None

@@ -304,7 +304,7 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
     fn poster(&mut self, remote: RemoteSlot) -> Option<Poster> {
         /// # Safety
         ///
-        /// `link` is a place in the table of a driver that is alive, and not in use.
+        /// `link` is the place of a connected link, in a driver that is alive and not in use.
         unsafe fn post<A: Adapter>(
             link: NonNull<()>,
             address: u64,
@@ -312,10 +312,13 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
             bytes: &[u8],
         ) -> bool {
             // SAFETY: the caller's duty.
-            let link = unsafe { link.cast::<Option<Link<A>>>().as_mut() };
-            link.as_mut().is_some_and(|link| link.post_small(bytes, Place { address, key }))
+            unsafe {
+                let link = link.cast::<Option<Link<A>>>().as_mut().as_mut().unwrap_unchecked();
+                link.post_small(bytes, Place { address, key })
+            }
         }
 
+        // A window has a place for each rail of its link, which only `close` takes away.
         let Imported { peer, places } = self.remotes.get(remote.index())?;
         let (&Place { address, key }, link) = (places.first()?, self.links.place_of(peer.index())?);
         Some(Poster { post: post::<A>, context: link.cast(), address, key })

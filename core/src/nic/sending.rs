@@ -64,13 +64,17 @@ impl Order {
 impl<A: Adapter> Link<A> {
     /// Posts a small put at once, if it can go inline and there is room. If the device refuses it,
     /// the ordinary way finds the cause.
+    ///
+    /// # Safety
+    ///
+    /// The link has been connected.
     #[inline(always)]
-    pub(super) fn post_small(&mut self, bytes: &[u8], to: Place) -> bool {
-        let fits = bytes.len().wrapping_sub(1) < self.inline_bytes;
-        let Some(rail) = self.rails.first_mut().filter(|it| fits && it.has_room(RESERVED + 1))
-        else {
+    pub(super) unsafe fn post_small(&mut self, bytes: &[u8], to: Place) -> bool {
+        // SAFETY: a connected link has a rail.
+        let rail = unsafe { self.rails.get_unchecked_mut(0) };
+        if bytes.len().wrapping_sub(1) >= self.inline_bytes || !rail.has_room(RESERVED + 1) {
             return false;
-        };
+        }
         let (number, signal) = rail.take_place();
         let id = Sort::Order { rail: 0 }.id(self.peer, number);
         // SAFETY: only an open link has inline room.

@@ -137,7 +137,7 @@ impl Queue {
 
     pub(super) fn release_import(&mut self, id: Id<Import>) {
         let Engine { imports, lanes, retired, .. } = &mut self.engine;
-        imports[id].stamp = 0;
+        (imports[id].stamp, imports[id].poster) = (0, None);
         if let Some(lane) = imports[id].lane {
             imports.unlink(&mut lanes[lane].imports, id);
             if let (Some(direct), Some(driver)) = (imports[id].direct.take(), lanes[lane].driver) {

@@ -25,7 +25,8 @@ impl Import {
     #[inline(always)]
     pub(super) fn post(&mut self, offset: u64, bytes: &[u8]) -> bool {
         self.poster.as_ref().filter(|_| self.fits(offset, bytes.len())).is_some_and(|it| {
-            // SAFETY: the queue owns both us and the driver, and is not calling it.
+            // SAFETY: the queue owns both us and the driver, and is not calling it. It takes the
+            // poster away when it releases us, which it does before it closes our endpoint.
             unsafe { (it.post)(it.context, it.address.wrapping_add(offset), it.key, bytes) }
         })
     }
