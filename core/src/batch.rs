@@ -7,7 +7,7 @@ use crate::local::checked_part;
 use crate::meta::{Owned, Table};
 use crate::{Buf, Error, Metadata, Refused, Result, ensure, error};
 
-/// Buffers and a list of pieces in them, put or got as one request with one completion.
+/// Buffers and a list of pieces in them, put, got, written or read as one request with one completion.
 ///
 /// Each piece has an offset that counts from the request's target, so one batch can serve many
 /// windows. Pieces that continue one another, locally and remotely, are merged. Make a batch with

@@ -24,7 +24,7 @@
 //! |---|---|---|
 //! | Pages and their registration | [`Arena`], [`Budget`] | a [`Source`], a [`Device`] |
 //! | Buffers | [`Pool`], [`Magazine`], [`Heap`], [`Cache`], [`Buf`] | |
-//! | Transfers | [`Queue`], [`Window`], [`Remote`], [`Batch`] | a [`driver::Driver`], a [`driver::Waiter`] |
+//! | Transfers | [`Queue`], [`Window`], [`Remote`], [`OpenFile`], [`Batch`] | a [`driver::Driver`], a [`driver::Waiter`] |
 //! | Messages | [`Ring`] | |
 #![no_std]
 #![deny(unsafe_code)]
@@ -90,13 +90,17 @@ pub use budget::Budget;
 pub use buf::{Buf, SharedBuf};
 pub use cache::{Access, Cache, CacheBuilder, CacheReader, CacheStats};
 pub use device::{Device, DeviceHandle, LocalKey, Registration, RemoteKey, Span};
+pub use driver::{FileInfo, FileMode};
 pub use error::{Error, ErrorKind, Refused, Result, count_marks};
 pub use heap::{Heap, HeapStats};
 pub use host::{Host, Watcher};
 pub use local::{Local, LocalMut};
 pub use placement::*;
 pub use pool::{Magazine, Pool, PoolBuilder, PoolStats};
-pub use queue::{Done, Event, Peer, Queue, QueueBuilder, Remote, Request, Target, Ticket};
+pub use queue::{
+    Done, Event, FileBuilder, FileTarget, OpenFile, Peer, Queue, QueueBuilder, Remote, Request,
+    Target, Ticket,
+};
 pub use ring::Ring;
 pub use source::{Metadata, Sharing, Source};
 pub use static_source::StaticSource;

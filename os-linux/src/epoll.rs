@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use rdmem_core::driver::{WaitHandle, Waiter};
-use rdmem_core::{Error, Queue, Result, error};
+use rdmem_core::{Error, Result, error};
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::io::Errno;
 use rustix::time::{
@@ -97,23 +97,4 @@ impl Waiter for Epoll {
             .map(drop)
             .or_error(cannot_wait())
     }
-}
-
-/// What a [`Queue`] has only on Linux.
-pub trait QueueExt: sealed::Sealed {
-    /// The descriptor that your own epoll can watch for reading, after [`Queue::arm`]. The queue
-    /// owns it. A queue whose waiter has no handle gives `None`.
-    fn wait_fd(&self) -> Option<RawFd>;
-}
-
-impl QueueExt for Queue {
-    fn wait_fd(&self) -> Option<RawFd> {
-        self.wait_handle().map(|handle| handle.0 as RawFd)
-    }
-}
-
-mod sealed {
-    pub trait Sealed {}
-
-    impl Sealed for rdmem_core::Queue {}
 }

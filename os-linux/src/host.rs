@@ -12,6 +12,21 @@ pub(crate) struct Process;
 /// Relaxed, with no partner: it changes only in a child, before that has a second thread.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
+/// Tells, with no system call, whether the process has forked since this was made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Birth(usize);
+
+impl Birth {
+    pub(crate) fn now() -> Self {
+        Self(Process.forks().load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn is_inherited(self) -> bool {
+        FORKS.load(Ordering::Relaxed) != self.0
+    }
+}
+
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
     crate::watcher::forget_parents();

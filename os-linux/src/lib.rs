@@ -37,6 +37,7 @@ compile_error!("rdmem-linux needs a 64-bit target");
 
 mod allocators;
 mod epoll;
+mod files;
 mod headroom;
 mod host;
 mod memfd;
@@ -44,6 +45,7 @@ mod metadata;
 mod os;
 mod pages;
 mod placing;
+mod queue_ext;
 mod sockets;
 mod transports;
 #[cfg(feature = "verbs")]
@@ -51,9 +53,10 @@ pub mod verbs;
 mod watcher;
 
 pub use allocators::{GlobalHeap, HeapAllocator};
-pub use epoll::{Epoll, QueueExt};
+pub use epoll::Epoll;
 pub use metadata::METADATA;
 pub use pages::Pages;
 pub use placing::*;
+pub use queue_ext::QueueExt;
 pub use rdmem_core::*;
 pub use transports::Transports;

@@ -30,7 +30,7 @@ pub(crate) fn check(status: i32) -> Result<i32, Errno> {
     }
 }
 
-fn describe(code: i32, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+pub(crate) fn describe(code: i32, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     write!(f, "{}", io::Error::from_raw_os_error(code))
 }
 
@@ -62,5 +62,16 @@ impl Maker {
 
     pub(crate) fn is_another_process(self) -> bool {
         self.0 != getpid()
+    }
+}
+
+/// Keeps every signal from this thread, so that none of the program's handlers runs on it.
+#[allow(unsafe_code)]
+pub(crate) fn block_signals() {
+    let mut all = std::mem::MaybeUninit::uninit();
+    // SAFETY: the first call fills the set that the second reads.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), std::ptr::null_mut());
     }
 }

@@ -8,6 +8,7 @@ use rdmem_core::{
     Arena, ArenaBuilder, Cache, CacheBuilder, DeviceHandle, Queue, QueueBuilder, Result, error,
 };
 
+use crate::files::{self, FixedBuffers};
 use crate::os::random;
 use crate::sockets::{Settings, Sockets};
 #[cfg(feature = "verbs")]
@@ -19,6 +20,7 @@ use crate::{Epoll, METADATA, Pages};
 pub struct Transports {
     has_shm: bool,
     shm: Settings,
+    fixed: FixedBuffers,
     #[cfg(feature = "verbs")]
     routes: Vec<Route>,
 }
@@ -33,7 +35,7 @@ impl Transports {
     /// | `verbs:mlx5_0:gid=3` | That device, with settings. Each such name adds a rail |
     /// | `auto` | `shm`, and `verbs` if that can be opened |
     pub fn open(names: &str) -> Result<Self> {
-        let mut this = Self::none();
+        let mut this = Self::none()?;
         for name in names.to_ascii_lowercase().split(',') {
             let (name, settings) = name.split_once(':').unwrap_or((name, ""));
             match (name.trim(), settings.trim()) {
@@ -55,13 +57,14 @@ impl Transports {
         Ok(this)
     }
 
-    fn none() -> Self {
-        Self {
+    fn none() -> Result<Self> {
+        Ok(Self {
             has_shm: false,
             shm: Settings::default(),
             #[cfg(feature = "verbs")]
             routes: Vec::new(),
-        }
+            fixed: FixedBuffers::new()?,
+        })
     }
 
     /// Lets processes of other users connect over shared memory. Both sides must allow it.
@@ -85,7 +88,9 @@ impl Transports {
     /// Starts an arena whose buffers can be used and exposed over these transports.
     pub fn arena(&self) -> ArenaBuilder<Pages> {
         let pages = if self.has_shm { Pages::shared() } else { Pages::private() };
-        self.devices().fold(Arena::builder(METADATA, pages), ArenaBuilder::device)
+        // An arena takes 8 devices. With as many NICs, files do without fixed buffers.
+        let devices = self.devices().chain([&self.fixed.device]).take(8);
+        devices.fold(Arena::builder(METADATA, pages), ArenaBuilder::device)
     }
 
     /// Starts a cache whose buffers can be used with these transports.
@@ -93,7 +98,7 @@ impl Transports {
         self.devices().fold(Cache::builder(METADATA), CacheBuilder::device)
     }
 
-    /// Starts a queue with a driver for each of these transports.
+    /// Starts a queue with a driver for each of these transports, and those for files.
     pub fn queue(&self) -> QueueBuilder {
         let start = || {
             let mut queue =
@@ -106,7 +111,7 @@ impl Transports {
                 let adapter = Verbs::new(&self.routes)?;
                 queue = queue.driver(rdmem_core::nic::NicDriver::new(METADATA, adapter)?);
             }
-            Ok(queue)
+            Ok(files::add_drivers(queue, &self.fixed))
         };
         start().unwrap_or_else(QueueBuilder::failing)
     }
@@ -116,7 +121,7 @@ impl Transports {
 impl Transports {
     /// Opens verbs alone, over 1 to 8 rails.
     pub fn verbs(rails: impl IntoIterator<Item = Rail>) -> Result<Self> {
-        let mut this = Self::none();
+        let mut this = Self::none()?;
         rails.into_iter().try_for_each(|rail| this.add_route(rail.route()?))?;
         rdmem_core::ensure!(
             !this.routes.is_empty(),

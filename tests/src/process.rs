@@ -132,7 +132,19 @@ pub fn in_forked_child(test: impl FnOnce()) {
 
 /// Makes these system calls fail with `EPERM` on this thread and those that it starts.
 pub fn deny_calls(calls: &[i64]) {
-    filter(calls, SeccompAction::Errno(libc::EPERM as u32), SeccompAction::Allow);
+    fail_calls(calls, libc::EPERM);
+}
+
+/// As [`deny_calls`], with any error.
+pub fn fail_calls(calls: &[i64], errno: i32) {
+    filter(calls, SeccompAction::Errno(errno as u32), SeccompAction::Allow);
+}
+
+/// A size in this process's status, such as `"VmPin:"`.
+pub fn status_kib(name: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
 /// Kills the process if this thread makes any other system call than these.

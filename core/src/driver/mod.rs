@@ -1,9 +1,11 @@
-//! What you implement to give a [`Queue`](crate::Queue) a transport, or a way to sleep.
+//! What you implement to give a [`Queue`](crate::Queue) a transport, a way to reach files, or a
+//! way to sleep.
 //!
 //! The queue checks ranges and rights, cuts requests into pieces, orders them and completes the
 //! requests. A [`Driver`] only moves pieces and says what became of each.
 #![allow(unsafe_code)]
 
+mod file;
 mod piece;
 mod reports;
 mod waiter;
@@ -13,20 +15,27 @@ use core::task::Poll;
 use core::time::Duration;
 
 pub use crate::wire::Section;
+pub use file::{FileInfo, FileMode, FileName};
 pub(crate) use piece::Part;
 pub use piece::{Op, Piece, PieceId};
 pub use reports::{Reports, Work};
 pub use waiter::{WaitHandle, Waiter};
 
 use crate::direct::Direct;
-use crate::{Buf, Result, Rights, Span};
+use crate::{Buf, Error, ErrorKind, Result, Rights, Span};
 
-/// A transport. No method may block for long, and only one thread calls it at a time.
+const NO_PEERS: Error = Error::new(
+    ErrorKind::Unsupported,
+    "a driver lacks a method for peers; implement it, or set `for_files` in its info",
+);
+
+/// A transport to peers, or a way to reach files. Only `open_file` may block for long, and only one thread calls it at a time.
 ///
 /// # Safety
 ///
 /// - The driver touches a piece's local memory only between taking the piece and finishing it or
-///   putting it back, only within its range, and writes to it only for [`Op::Get`].
+///   putting it back, only within its segments, and writes to it only for [`Op::Get`] and
+///   [`Op::Read`].
 /// - It touches an exposed window, and lets peers touch it, only within its range and rights,
 ///   and only until `revoke` has returned true.
 /// - It reaches a peer's memory only through a window that the peer has exposed and not revoked,
@@ -43,37 +52,64 @@ pub unsafe trait Driver: Send {
     }
 
     /// Makes an endpoint, and writes what the peer's `connect` will need.
-    fn open(&mut self, peer: PeerSlot, address: &mut Section<'_>) -> Result<()>;
+    fn open(&mut self, _peer: PeerSlot, _address: &mut Section<'_>) -> Result<()> {
+        Err(NO_PEERS)
+    }
 
     /// Starts to connect an endpoint, given what the peer's `open` wrote. Until it is connected,
     /// `start` takes no pieces for it. The error `Unreachable` lets the next driver try.
-    fn connect(&mut self, peer: PeerSlot, address: &[u8]) -> Result<()>;
+    fn connect(&mut self, _peer: PeerSlot, _address: &[u8]) -> Result<()> {
+        Err(NO_PEERS)
+    }
+
+    /// Opens a file as an endpoint, if the driver is `for_files`. `None` leaves it to the next
+    /// driver. So does the error `Unreachable`, which the user is shown as the reason.
+    fn open_file(
+        &mut self,
+        _slot: PeerSlot,
+        _name: FileName<'_>,
+        _mode: FileMode,
+    ) -> Result<Option<FileInfo>> {
+        Ok(None)
+    }
 
     /// Ends an endpoint; `poll` must still finish its pieces. The queue repeats the call until
-    /// it returns true, which means that the slot is free and the peer has lost its access.
+    /// it returns true, which means that the slot is free and the peer has lost its access. A file
+    /// is closed only when it has no unfinished piece.
     fn close(&mut self, peer: PeerSlot) -> bool;
 
     /// Opens a window to peers, and writes what their `import` will need. The error
     /// `Unsupported` leaves the window to the queue's other drivers.
-    fn expose(&mut self, window: &Exposure<'_>, token: &mut Section<'_>) -> Result<()>;
+    fn expose(&mut self, _window: &Exposure<'_>, _token: &mut Section<'_>) -> Result<()> {
+        Err(NO_PEERS)
+    }
 
     /// Bars new accesses to a window. The queue repeats the call until it returns true, which
     /// means that no access is under way.
-    fn revoke(&mut self, window: WindowSlot) -> bool;
+    fn revoke(&mut self, _window: WindowSlot) -> bool {
+        false
+    }
 
     /// Prepares to reach a peer's window, given what the peer's `expose` wrote.
-    fn import(&mut self, claim: &Claim, token: &[u8]) -> Result<()>;
+    fn import(&mut self, _claim: &Claim, _token: &[u8]) -> Result<()> {
+        Err(NO_PEERS)
+    }
 
     /// Forgets a peer's window. No unfinished piece names it.
-    fn release(&mut self, remote: RemoteSlot);
+    fn release(&mut self, _remote: RemoteSlot) {}
 
     /// Takes as many pieces from `work` as there is room for, and starts them.
     fn start(&mut self, work: &mut Work<'_>);
 
+    /// Says that a file's unfinished piece is no longer wanted. It must still be reported: put it
+    /// back if it has moved nothing. The call may be repeated.
+    fn cancel(&mut self, _piece: PieceId) {}
+
     /// Reports what has happened since the last call.
     fn poll(&mut self, reports: &mut Reports<'_>);
 
-    /// Something that becomes ready when, after `arm`, there is news. The queue asks once.
+    /// Something that becomes ready when, after `arm`, there is news. The queue asks once: a
+    /// driver for files, when it has opened its first. Until then it is not polled either.
     fn wait_handle(&self) -> Option<WaitHandle> {
         None
     }
@@ -132,13 +168,15 @@ pub struct DriverInfo {
     pub name: &'static str,
     /// Marks the driver's part of addresses and tokens. rdmem keeps those below 1,024 for itself.
     pub id: u16,
-    /// Of the drivers that reach a peer, the highest wins. Shared memory has 100, a NIC 50, and
+    /// Of the drivers that reach a peer or a file, the highest wins. Shared memory has 100, a NIC 50, and
     /// the default is 0.
     pub priority: u8,
-    /// The longest put or get that a piece may have. The default is 1 MiB.
+    /// The most bytes that a piece may have. The default is 1 MiB.
     pub max_piece_bytes: usize,
     /// Whether it does [`Op::FetchAdd`] and [`Op::CompareSwap`]. The default is false.
     pub atomics: bool,
+    /// Whether it opens files instead of reaching peers. The default is false.
+    pub for_files: bool,
     /// Whether its atomics are atomic with those of the CPU, and so of other drivers.
     pub(crate) atomics_mix: bool,
     /// Whether it is offered each piece at once, and itself keeps the order that [`Op`] promises.
@@ -155,6 +193,7 @@ impl DriverInfo {
             priority: 0,
             max_piece_bytes: 1 << 20,
             atomics: false,
+            for_files: false,
             atomics_mix: true,
             keeps_order: false,
         }
@@ -167,12 +206,18 @@ impl DriverInfo {
 pub struct Capacity {
     /// Endpoints.
     pub peers: usize,
+    /// Files. Their slots follow those of the endpoints.
+    pub files: usize,
     /// The queue's own windows.
     pub windows: usize,
     /// Peers' windows.
     pub remotes: usize,
     /// Pieces that can be unfinished at once.
     pub pieces: usize,
+    /// Those of one file.
+    pub pieces_per_file: usize,
+    /// The segments of a file's piece.
+    pub segments: usize,
 }
 
 macro_rules! slot {
@@ -192,7 +237,7 @@ macro_rules! slot {
 }
 
 slot! {
-    /// Names an endpoint to a driver.
+    /// Names an endpoint or a file to a driver.
     PeerSlot;
     /// Names one of the queue's own windows to a driver.
     WindowSlot;

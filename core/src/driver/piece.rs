@@ -4,12 +4,12 @@ use core::ptr::NonNull;
 
 use super::{PeerSlot, RemoteSlot};
 use crate::buf::{Extent, Home, Origin};
-use crate::{DeviceHandle, Registration, Result};
+use crate::{DeviceHandle, Error, ErrorKind, Registration, Result};
 
 /// What a piece does.
 ///
-/// The queue offers anything but a put or a get only when all earlier pieces for the same peer
-/// have finished, so a driver may complete pieces in any order.
+/// The queue offers anything but a put, a get, a read or a write only when all earlier pieces for
+/// the same peer or file have finished, so a driver may complete pieces in any order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Op {
@@ -34,6 +34,20 @@ pub enum Op {
     /// As `Flush`, then store this as one little-endian word at the offset, which is aligned to
     /// 4, then have the peer's driver call [`Reports::signalled`](super::Reports::signalled).
     Signal(u32),
+    /// Fill the segments from the file.
+    Read,
+    /// Write the segments to the file.
+    Write,
+    /// As `fsync`.
+    Sync,
+    /// As `fdatasync`.
+    SyncData,
+}
+
+impl Op {
+    /// The queue gives an operation on a file only to a driver for files.
+    pub(crate) const NOT_FOR_PEERS: Error =
+        Error::new(ErrorKind::Unsupported, "a peer is not a file; report this as a fault in rdmem");
 }
 
 /// Names a piece in reports. Any value is safe to report; one that is not in flight is ignored.
@@ -88,9 +102,76 @@ pub struct Piece {
     pub(crate) peer: PeerSlot,
     pub(crate) remote: RemoteSlot,
     pub(crate) part: Part,
+    /// For a file: the parts of the request's batch that follow on, and the sum of their lengths.
+    pub(crate) more: Option<NonNull<[Part]>>,
+    pub(crate) more_bytes: usize,
+}
+
+// SAFETY: a piece is only addresses; using them needs `unsafe` and a live request.
+unsafe impl Send for Piece {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Piece {}
+
+impl Part {
+    /// # Safety
+    ///
+    /// A request holds the part's buffer.
+    #[inline]
+    unsafe fn for_cpu(&self) -> Result<*mut u8> {
+        // SAFETY: the buffer keeps its home alive.
+        self.home.map_or(Ok(()), |home| unsafe { Origin::of(home) }.check_cpu_access())?;
+        Ok(self.start.as_ptr())
+    }
 }
 
 impl Piece {
+    /// # Safety
+    ///
+    /// The piece's request is not done, nor will it be while the slice is in use.
+    #[inline]
+    unsafe fn more<'a>(&self) -> &'a [Part] {
+        // SAFETY: the request holds its batch, whose list does not change meanwhile.
+        self.more.map_or(&[], |more| unsafe { more.as_ref() })
+    }
+
+    /// Removes this many of its bytes from the front.
+    ///
+    /// # Safety
+    ///
+    /// As for `more`.
+    pub(crate) unsafe fn advance(&mut self, mut bytes: usize) {
+        bytes -= self.part.cut(bytes).bytes;
+        while self.part.bytes == 0
+            // SAFETY: the caller's duty.
+            && let [next, rest @ ..] = unsafe { self.more() }
+        {
+            self.part = Part { offset: self.part.offset, ..*next };
+            (self.more, self.more_bytes) = (Some(rest.into()), self.more_bytes - next.bytes);
+            bytes -= self.part.cut(bytes).bytes;
+        }
+    }
+
+    /// How many runs of local bytes it has. Only a file's piece can have more than one.
+    #[inline]
+    pub fn segment_count(&self) -> usize {
+        usize::from(self.part.bytes > 0) + self.more.map_or(0, |more| more.len())
+    }
+
+    /// Each run of local bytes in turn, or an error to finish the piece with if the CPU cannot
+    /// address it.
+    ///
+    /// # Safety
+    ///
+    /// The piece is neither finished nor put back until the iterator has been dropped.
+    #[inline]
+    pub unsafe fn segments(&self) -> impl Iterator<Item = Result<*mut [u8]>> {
+        // SAFETY: an unfinished piece's request holds its buffers and its list.
+        unsafe {
+            let parts = core::iter::once(&self.part).filter(|it| it.bytes > 0).chain(self.more());
+            parts.map(|part| Ok(core::ptr::slice_from_raw_parts_mut(part.for_cpu()?, part.bytes)))
+        }
+    }
+
     /// The name to report it by.
     #[inline]
     pub fn id(&self) -> PieceId {
@@ -103,7 +184,7 @@ impl Piece {
         self.op
     }
 
-    /// The endpoint to do it on.
+    /// The endpoint or the file to do it on.
     #[inline]
     pub fn peer(&self) -> PeerSlot {
         self.peer
@@ -115,16 +196,16 @@ impl Piece {
         self.remote
     }
 
-    /// Where in that window.
+    /// Where in that window, or in the file.
     #[inline]
     pub fn offset(&self) -> u64 {
         self.part.offset
     }
 
-    /// The length of a put or a get, which is not zero. Other operations have 0.
+    /// The length of a put, a get, a read or a write, which is not zero. Other operations have 0.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.part.bytes
+        self.part.bytes + self.more_bytes
     }
 
     /// The first local byte, for a device to use.
@@ -140,12 +221,11 @@ impl Piece {
     /// The piece has not been finished or put back.
     #[inline]
     pub unsafe fn local_for_cpu(&self) -> Result<*mut u8> {
-        // SAFETY: an unfinished piece's request holds the buffer, which keeps its home alive.
-        self.part.home.map_or(Ok(()), |home| unsafe { Origin::of(home) }.check_cpu_access())?;
-        Ok(self.part.start.as_ptr())
+        // SAFETY: an unfinished piece's request holds the buffer.
+        unsafe { self.part.for_cpu() }
     }
 
-    /// The keys of the local bytes on `device`. A small put's bytes, 64 at most, have none.
+    /// The keys of the first segment on `device`. A small put's bytes, 64 at most, have none.
     ///
     /// # Safety
     ///

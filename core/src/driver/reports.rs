@@ -13,7 +13,8 @@ impl Reports<'_> {
     /// Finishes a piece with the bytes moved, or with its error.
     ///
     /// A put counts once the target's side has acknowledged it. After a short count that is not
-    /// zero, the queue offers the rest as a new piece. Operations without data report 0.
+    /// zero, the queue offers the rest as a new piece. Operations without data report 0, and so
+    /// does a read at the end of its file.
     #[inline]
     pub fn finish(&mut self, piece: PieceId, result: Result<usize>) {
         self.0.land(piece, result.map_or_else(Outcome::Failed, Outcome::Moved));
@@ -72,6 +73,13 @@ impl<'a> Work<'a> {
     #[inline]
     pub fn peer(&self) -> PeerSlot {
         PeerSlot(self.lane.index() as u32)
+    }
+
+    /// Whether the user has events to collect, and so will poll soon. A driver can then leave a
+    /// system call to its `poll`, which serves several requests with it.
+    #[inline]
+    pub fn may_defer(&self) -> bool {
+        self.reports.0.has_events()
     }
 
     /// For pieces that finish at once.

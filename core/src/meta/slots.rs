@@ -60,16 +60,50 @@ pub(crate) struct Slots<T> {
     nodes: Table<Node<T>>,
     vacant: Option<Id<T>>,
     used: usize,
+    /// The records from here on are the annex, which `take` leaves alone.
+    annex: usize,
+    vacant_in_annex: Option<Id<T>>,
 }
 
 impl<T> Slots<T> {
     /// `capacity` is less than `u32::MAX`.
     pub(crate) fn new(meta: Metadata, capacity: usize) -> Result<Self> {
-        Ok(Self { nodes: Table::with_capacity(meta, capacity)?, vacant: None, used: 0 })
+        Self::with_annex(meta, capacity, 0)
+    }
+
+    /// With `extra` records behind the others, for `take_from_annex`.
+    pub(crate) fn with_annex(meta: Metadata, capacity: usize, extra: usize) -> Result<Self> {
+        let nodes = Table::with_capacity(meta, capacity + extra)?;
+        Ok(Self { nodes, vacant: None, used: 0, annex: capacity, vacant_in_annex: None })
+    }
+
+    pub(crate) fn annex_capacity(&self) -> usize {
+        self.nodes.capacity() - self.annex
+    }
+
+    pub(crate) fn take_from_annex(&mut self) -> Option<Id<T>>
+    where
+        T: Default,
+    {
+        while let Some(fresh) = self.take_fresh(self.annex) {
+            self.nodes[fresh.index()].after = self.vacant.replace(fresh);
+        }
+        let id = self.vacant_in_annex.or_else(|| self.take_fresh(self.nodes.capacity()))?;
+        self.vacant_in_annex = self.nodes[id.index()].after;
+        self.used += 1;
+        Some(id)
+    }
+
+    /// As `give`, for a record that may be in the annex.
+    pub(crate) fn give_anywhere(&mut self, id: Id<T>) {
+        let list =
+            if id.index() < self.annex { &mut self.vacant } else { &mut self.vacant_in_annex };
+        self.nodes[id.index()].after = list.replace(id);
+        self.used -= 1;
     }
 
     pub(crate) fn capacity(&self) -> usize {
-        self.nodes.capacity()
+        self.annex
     }
 
     pub(crate) fn used(&self) -> usize {
@@ -87,17 +121,18 @@ impl<T> Slots<T> {
                 self.vacant = self.nodes[id.index()].after;
                 id
             }
-            None => self.take_fresh()?,
+            None => self.take_fresh(self.annex)?,
         };
         self.used += 1;
         Some(id)
     }
 
     #[cold]
-    fn take_fresh(&mut self) -> Option<Id<T>>
+    fn take_fresh(&mut self, end: usize) -> Option<Id<T>>
     where
         T: Default,
     {
+        (self.nodes.len() < end).then_some(())?;
         self.nodes.push(Node { value: T::default(), before: None, after: None }).ok()?;
         Some(Id::at(self.nodes.len() - 1))
     }

@@ -93,6 +93,7 @@ impl Fabric {
                     return Ok(Some(update(place(Rights::ATOMIC, 8, 8)?, swap)));
                 }
                 Op::Flush | Op::Notify(_) => {}
+                Op::Read | Op::Write | Op::Sync | Op::SyncData => return Err(Op::NOT_FOR_PEERS),
             }
         }
         match (piece.op(), self.other_end(name)?) {

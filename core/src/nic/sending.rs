@@ -128,6 +128,7 @@ impl<A: Adapter> Link<A> {
         match piece.op() {
             // SAFETY: the caller's duty.
             Op::Put | Op::Get => unsafe { self.chain_data(adapter, piece, rail, remote(rail)) }?,
+            Op::Read | Op::Write | Op::Sync | Op::SyncData => return Err(Op::NOT_FOR_PEERS),
             Op::FetchAdd(addend) => atomic(self, Verb::FetchAdd(addend))?,
             Op::CompareSwap { expected, new } => atomic(self, Verb::CompareSwap(expected, new))?,
             // A read is answered only when the writes before it have reached memory.

@@ -13,6 +13,8 @@ use crate::{Error, Metadata, Result, ensure, error};
 
 /// The largest value of each setting.
 const MAX_SETTING: usize = 1 << 20;
+/// What the systems' vectored calls take.
+const MAX_SEGMENTS: usize = 1024;
 
 /// The settings of a [`Queue`]. Each size can be from 1 to 1,048,576.
 #[must_use]
@@ -22,6 +24,8 @@ pub struct QueueBuilder {
     depth: usize,
     window: usize,
     peers: usize,
+    files: usize,
+    segments: usize,
     windows: usize,
     remotes: usize,
     seed: Option<u128>,
@@ -45,7 +49,17 @@ impl Queue {
 
 impl QueueBuilder {
     fn new(parts: Result<Parts>) -> Self {
-        Self { parts, depth: 128, window: 128, peers: 64, windows: 1024, remotes: 4096, seed: None }
+        Self {
+            parts,
+            depth: 128,
+            window: 128,
+            peers: 64,
+            files: 64,
+            segments: MAX_SEGMENTS,
+            windows: 1024,
+            remotes: 4096,
+            seed: None,
+        }
     }
 
     /// A builder whose `build` returns `error`.
@@ -60,8 +74,8 @@ impl QueueBuilder {
         self
     }
 
-    /// The pieces in flight to one peer, past which a request may start only its first. The
-    /// default is 128.
+    /// The pieces in flight to one peer, past which a request may start only its first; and
+    /// the most in flight to one file. The default is 128.
     pub fn pieces_in_flight(mut self, pieces: usize) -> Self {
         self.window = pieces;
         self
@@ -70,6 +84,19 @@ impl QueueBuilder {
     /// The endpoints that can exist at once. The default is 64.
     pub fn max_peers(mut self, peers: usize) -> Self {
         self.peers = peers;
+        self
+    }
+
+    /// The files that can be open at once. The default is 64.
+    pub fn max_files(mut self, files: usize) -> Self {
+        self.files = files;
+        self
+    }
+
+    /// The most pieces of a batch that are merged into one read or write, where they touch in the
+    /// file: up to 1,024, which is the default.
+    pub fn max_segments(mut self, segments: usize) -> Self {
+        self.segments = segments;
         self
     }
 
@@ -108,7 +135,7 @@ impl QueueBuilder {
             let driver = unsafe { Owned::<dyn Driver>::new(parts.meta, driver, |inner| inner) }?;
             // Ties go by id, so that both ends of a connection try drivers in the same order.
             let rank = |transport: &Transport| (transport.info.priority, transport.info.id);
-            let transport = Transport { driver, info, peers: 0 };
+            let transport = Transport { driver, info, peers: 0, is_polled: !info.for_files };
             let place = parts.transports.partition_point(|known| rank(known) > rank(&transport));
             parts.transports.insert(place, transport).map_err(|_| {
                 error!(InvalidInput, "a queue takes {} drivers at most; use another", MAX_DRIVERS)
@@ -120,10 +147,10 @@ impl QueueBuilder {
 
     /// Makes the queue. Its requests allocate nothing after this.
     pub fn build(self) -> Result<Queue> {
-        let Self { depth, window, peers, windows, remotes, .. } = self;
+        let Self { depth, window, peers, files, segments, windows, remotes, .. } = self;
         let Parts { meta, mut waiter, mut transports } = self.parts?;
         ensure!(!transports.is_empty(), InvalidInput, "the queue has no driver; add one");
-        for size in [depth, window, peers, windows, remotes] {
+        for size in [depth, window, peers, files, windows, remotes] {
             ensure!(
                 (1..=MAX_SETTING).contains(&size),
                 InvalidInput,
@@ -132,8 +159,15 @@ impl QueueBuilder {
                 MAX_SETTING
             );
         }
-        // One for each request, and a window for each busy peer, so that none can starve another.
-        let pieces = depth as u64 + window as u64 * peers.min(depth) as u64;
+        ensure!(
+            (1..=MAX_SEGMENTS).contains(&segments),
+            InvalidInput,
+            "`max_segments` is {}; keep it from 1 to {}",
+            segments,
+            MAX_SEGMENTS
+        );
+        // One for each request, and a window for each busy peer or file, so that none can starve another.
+        let pieces = depth as u64 + window as u64 * (peers + files).min(depth) as u64;
         ensure!(
             pieces <= 1 << 26,
             InvalidInput,
@@ -141,10 +175,21 @@ impl QueueBuilder {
             pieces,
             1 << 26
         );
-        let capacity = Capacity { peers, windows, remotes, pieces: pieces as usize };
-        for Transport { driver, .. } in &mut transports {
+        let capacity = Capacity {
+            peers,
+            files,
+            windows,
+            remotes,
+            pieces: pieces as usize,
+            pieces_per_file: window,
+            segments,
+        };
+        for Transport { driver, is_polled, .. } in &mut transports {
             driver.attach(&capacity)?;
-            driver.wait_handle().map_or(Ok(()), |handle| waiter.watch(handle))?;
+            is_polled
+                .then(|| driver.wait_handle())
+                .flatten()
+                .map_or(Ok(()), |handle| waiter.watch(handle))?;
         }
         let dropped = Shared::new(meta, Dropped::default())?;
         // Any odd factor spreads neighbouring seeds far apart, and keeps them distinct.

@@ -7,13 +7,13 @@ use core::time::Duration;
 use super::Queue;
 use super::descriptor::State;
 use crate::local::Held;
-use crate::{Result, ensure};
+use crate::{Result, ensure, error};
 
 /// How long dropping a queue waits.
 const DROP_LIMIT: Duration = Duration::from_secs(1);
 
 impl Queue {
-    /// Disconnects every peer, revokes every window, and waits up to `limit` for devices and
+    /// Disconnects every peer, revokes every window, cancels file requests, and waits up to `limit` for devices and
     /// peers to let go. Dropping the queue does the same with a limit of one second.
     ///
     /// Buffers of unfinished requests are freed, and a [`Window`](crate::Window) that you still
@@ -27,9 +27,18 @@ impl Queue {
         if replace(&mut self.closed, true) {
             return Ok(());
         }
+        for id in self.engine.jobs.ids() {
+            if self.engine.jobs[id].lane.is_some_and(|lane| self.engine.lanes[lane].file.is_some())
+            {
+                self.engine.stop(id, error!(Cancelled, "the queue was closed"));
+            }
+        }
         for id in self.engine.lanes.ids() {
-            if !self.engine.lanes[id].closing {
+            let lane = &mut self.engine.lanes[id];
+            if lane.is_open_endpoint() {
                 self.close_lane(id);
+            } else if lane.file.is_some() && !replace(&mut lane.closing, true) {
+                self.engine.list(id);
             }
         }
         for id in self.windows.ids() {

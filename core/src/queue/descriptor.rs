@@ -51,6 +51,11 @@ pub(super) struct Descriptor {
     cause: Option<Error>,
     /// Whether any of its work failed or was left undone.
     pub(super) incomplete: bool,
+    /// For a file: the pieces that failed and where the first did, and the lowest offset at which
+    /// a read found nothing.
+    pub(super) failed_pieces: u32,
+    pub(super) error_offset: u64,
+    pub(super) end_of_file: Option<u64>,
 }
 
 impl Descriptor {

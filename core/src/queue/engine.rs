@@ -11,7 +11,7 @@ use super::records::{Audience, Flight, Import, Job, Lane, Note, Plan};
 use crate::driver::{Capacity, Op, Part, PeerSlot, Piece, PieceId, RemoteSlot};
 use crate::local::Held;
 use crate::meta::{Fifo, Id, List, Slots};
-use crate::{Error, Metadata, Result, error};
+use crate::{Error, ErrorKind, Metadata, Result, error};
 
 /// The notifications that can wait for the user. Further ones wait in their drivers.
 const MAX_NOTIFICATIONS: usize = 64;
@@ -22,6 +22,16 @@ pub(crate) enum Outcome {
     Fetched(u64),
     Failed(Error),
     NotStarted,
+}
+
+#[cold]
+pub(super) fn wrong_count(bytes: usize, wanted: usize) -> Error {
+    error!(
+        Device,
+        "a driver reported {} bytes for a piece of {}; this is a fault in the driver",
+        bytes,
+        wanted
+    )
 }
 
 pub(crate) struct Engine {
@@ -38,6 +48,7 @@ pub(crate) struct Engine {
     pub(super) notifications: usize,
     /// The pieces out on one lane, past which a request may start only its first.
     pub(super) window: usize,
+    max_segments: usize,
     /// No deadline is earlier than this.
     pub(super) next_deadline: Option<Duration>,
     /// Whether anything has happened since the queue last cleared this.
@@ -54,13 +65,14 @@ impl Engine {
         Ok(Self {
             imports: Slots::new(meta, sizes.remotes)?,
             busy: List::default(),
-            lanes: Slots::new(meta, sizes.peers)?,
+            lanes: Slots::with_annex(meta, sizes.peers, sizes.files)?,
             jobs: Slots::new(meta, depth)?,
             flights: Slots::new(meta, sizes.pieces)?,
             retired: List::default(),
             notes: Fifo::new(meta, 2 * (depth + sizes.peers) + MAX_NOTIFICATIONS)?,
             notifications: 0,
             window,
+            max_segments: sizes.segments,
             next_deadline: None,
             moved: false,
         })
@@ -113,7 +125,6 @@ impl Engine {
             Some((op, offset)) => (op, Part { offset, ..Part::default() }),
             None => (job.plan.op, job.plan.data.cut(lane.max_piece_bytes)),
         };
-        job.plan.refill(&job.held);
         let started = job.descriptor.apply(Input::Start);
         debug_assert!(started, "a stopped request has an empty plan");
         job.descriptor.pieces_out += 1;
@@ -122,7 +133,11 @@ impl Engine {
         let flight = &mut self.flights[flight_id];
         let remote = RemoteSlot(job.import.map_or(0, |import| import.index() as u32));
         let peer = PeerSlot(lane_id.index() as u32);
-        flight.piece = Piece { id: flight.piece.id, op, peer, remote, part };
+        flight.piece = Piece { id: flight.piece.id, op, peer, remote, part, ..Piece::default() };
+        if lane.file.is_some() {
+            job.gather(&mut flight.piece, self.max_segments, lane.max_piece_bytes);
+        }
+        job.plan.refill(&job.held);
         flight.job = Some(id);
         if job.plan.is_empty() {
             self.jobs.unlink(&mut lane.waiting, id);
@@ -138,8 +153,11 @@ impl Engine {
             let lane = &self.lanes[lane_id];
             let id = lane.waiting.first?;
             let job = &self.jobs[id];
-            // The first piece of each request is exempt, so that `depth` small ones can be out.
-            let has_room = job.descriptor.pieces_out == 0 || lane.flights < self.window;
+            let has_room = match &lane.file {
+                Some(file) => lane.flights < if file.info.is_stream { 1 } else { self.window },
+                // The first piece of each request is exempt, so that `depth` small ones can be out.
+                None => job.descriptor.pieces_out == 0 || lane.flights < self.window,
+            };
             if job.plan.data.bytes > 0 || !has_room {
                 return has_room.then_some(id);
             }
@@ -165,19 +183,28 @@ impl Engine {
         flight.with_driver = false;
 
         let part = &mut flight.piece.part;
-        let (unfinished, error) = match outcome {
-            Outcome::NotStarted => (true, lane.lost),
-            Outcome::Failed(error) => (true, Some(error)),
-            Outcome::Moved(bytes) if bytes > part.bytes || (bytes == 0 && part.bytes > 0) => {
-                let text = error!(
-                    Device,
-                    "a driver reported {} bytes for a piece of {}; this is a fault in the driver",
-                    bytes,
-                    part.bytes
-                );
-                (true, Some(text))
+        let (unfinished, error) = match (outcome, &mut lane.file) {
+            (Outcome::NotStarted, _) => (true, lane.lost),
+            (outcome, Some(file)) => {
+                self.moved = true;
+                let landed = file.land(outcome, &mut flight.piece, &mut job.descriptor);
+                // Whatever a stream gave after its end would leave a gap before it.
+                if file.info.is_stream
+                    && job.descriptor.end_of_file.is_some()
+                    && !job.plan.is_empty()
+                {
+                    job.plan = Plan::default();
+                    self.jobs.unlink(&mut lane.waiting, id);
+                }
+                landed
             }
-            Outcome::Moved(bytes) => {
+            (Outcome::Failed(error), None) => (true, Some(error)),
+            (Outcome::Moved(bytes), None)
+                if bytes > part.bytes || (bytes == 0 && part.bytes > 0) =>
+            {
+                (true, Some(wrong_count(bytes, part.bytes)))
+            }
+            (Outcome::Moved(bytes), None) => {
                 self.moved = true;
                 job.descriptor.bytes += part.cut(bytes).bytes as u64;
                 match flight.piece.op {
@@ -188,12 +215,13 @@ impl Engine {
                     _ => (false, None),
                 }
             }
-            Outcome::Fetched(value) => {
+            (Outcome::Fetched(value), None) => {
                 self.moved = true;
                 (job.value, job.descriptor.bytes) = (value, 8);
                 (false, None)
             }
         };
+        let job = &mut self.jobs[id];
         if unfinished && error.is_none() && job.descriptor.state() == State::Active {
             // In front, so that a piece which has to wait keeps its turn.
             self.flights.prepend(&mut lane.parked, flight_id);
@@ -216,8 +244,8 @@ impl Engine {
             return false;
         }
         self.moved = true;
-        if let Some(lane) = job.lane {
-            let lane = &mut self.lanes[lane];
+        if let Some(lane_id) = job.lane {
+            let lane = &mut self.lanes[lane_id];
             let mut next = lane.parked.first;
             while let Some(flight) = next.filter(|_| job.descriptor.pieces_out > 0) {
                 next = self.flights.after(flight);
@@ -233,6 +261,13 @@ impl Engine {
                 job.plan = Plan::default();
                 job.descriptor.incomplete = true;
                 self.jobs.unlink(&mut lane.waiting, id);
+            }
+            // After an error the rest goes on to its end, so that the counts tell what happened.
+            if lane.file.is_some()
+                && matches!(cause.kind(), ErrorKind::Cancelled | ErrorKind::DeadlinePassed)
+            {
+                lane.cancel_due = true;
+                self.list(lane_id);
             }
         }
         self.settle(id);
@@ -273,6 +308,7 @@ impl Engine {
         match job.audience {
             Audience::User => self.notes.push(Note::Done(id)),
             Audience::Flush | Audience::Ring => self.jobs.give(id),
+            Audience::Caller => {}
         }
     }
 
@@ -297,10 +333,26 @@ impl Engine {
                 job.descriptor.bytes
             );
             self.stop(id, cause);
-            if self.jobs[id].descriptor.state() != State::Done {
+            let job = &self.jobs[id];
+            if job.descriptor.state() != State::Done && job.audience == Audience::User {
                 self.notes.push(Note::Overdue(id));
             }
         }
+    }
+
+    /// A lane's pieces that are with its driver, and whose requests have been stopped.
+    pub(super) fn unwanted_pieces(&self, lane: Id<Lane>) -> impl Iterator<Item = PieceId> {
+        let is_unwanted =
+            move |job: &Job| job.lane == Some(lane) && job.descriptor.state() == State::Draining;
+        let flights = self.flights.ids().map(|id| &self.flights[id]).filter(|it| it.with_driver);
+        flights
+            .filter(move |it| it.job.is_some_and(|id| is_unwanted(&self.jobs[id])))
+            .map(|it| it.piece.id)
+    }
+
+    #[inline]
+    pub(crate) fn has_events(&self) -> bool {
+        self.notes.len() > 0
     }
 
     pub(super) fn watch_deadline(&mut self, deadline: Duration) {

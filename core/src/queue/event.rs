@@ -2,6 +2,7 @@
 
 use core::mem::take;
 
+use super::descriptor::Descriptor;
 use super::records::{Job, Lane, Note};
 use super::{Engine, Peer};
 use crate::local::Held;
@@ -62,6 +63,9 @@ pub struct Done {
     value: u64,
     error: Option<Error>,
     held: Held,
+    failed_pieces: u32,
+    error_offset: u64,
+    end_of_file: Option<u64>,
 }
 
 /// Takes one kind of thing out of `held`, and leaves any other.
@@ -95,6 +99,22 @@ impl Done {
     #[inline]
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// For a read or a write, how many of its pieces were tried and did not succeed in full. Those
+    /// that an error kept from starting are not counted.
+    pub fn failed_pieces(&self) -> usize {
+        self.failed_pieces as usize
+    }
+
+    /// For a read or a write, the offset in the file at which the first of them failed.
+    pub fn error_offset(&self) -> Option<u64> {
+        (self.failed_pieces > 0).then_some(self.error_offset)
+    }
+
+    /// For a read that met the end of its file, the lowest offset at which it found nothing.
+    pub fn end_of_file(&self) -> Option<u64> {
+        self.end_of_file
     }
 
     /// The request's tag, which is 0 if it was given none.
@@ -134,17 +154,21 @@ impl Engine {
         Ticket { index: id.index() as u32, stamp: self.jobs[id].stamp }
     }
 
+    /// Vacates the record of a request that is done.
+    #[inline(always)]
+    pub(super) fn take_done(&mut self, id: Id<Job>) -> Done {
+        let ticket = self.ticket(id);
+        self.jobs.give(id);
+        let Job { descriptor, tag, value, held, .. } = &mut self.jobs[id];
+        let Descriptor { bytes, failed_pieces, error_offset, end_of_file, .. } = *descriptor;
+        let (tag, value, error, held) = (*tag, *value, descriptor.error(), take(&mut **held));
+        Done { ticket, tag, bytes, value, error, held, failed_pieces, error_offset, end_of_file }
+    }
+
     #[inline(always)]
     pub(super) fn next_event(&mut self) -> Option<Event> {
         Some(match self.notes.pop()? {
-            Note::Done(id) => {
-                let ticket = self.ticket(id);
-                self.jobs.give(id);
-                let Job { descriptor, tag, value, held, .. } = &mut self.jobs[id];
-                let (bytes, error, held) =
-                    (descriptor.bytes, descriptor.error(), take(&mut **held));
-                Event::Done(Done { ticket, tag: *tag, bytes, value: *value, error, held })
-            }
+            Note::Done(id) => Event::Done(self.take_done(id)),
             // It precedes the request's `Done`, so the record is still the request's.
             Note::Overdue(id) => Event::Overdue { ticket: self.ticket(id), tag: self.jobs[id].tag },
             Note::Notified(lane, value) => {

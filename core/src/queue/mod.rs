@@ -5,6 +5,8 @@ mod close;
 mod descriptor;
 mod engine;
 mod event;
+mod file_pieces;
+mod files;
 mod peers;
 mod records;
 mod remotes;
@@ -20,6 +22,7 @@ use core::time::Duration;
 pub use builder::QueueBuilder;
 pub(crate) use engine::{Engine, Outcome};
 pub use event::{Done, Event, Ticket};
+pub use files::{FileBuilder, FileTarget, OpenFile};
 pub use peers::Peer;
 pub(crate) use records::Lane;
 pub use remotes::{Remote, Target};
@@ -38,7 +41,7 @@ const MAX_DRIVERS: usize = 8;
 /// always has a completion to collect hears of notifications and deadlines too.
 const POLLS_PER_PROGRESS: u8 = 16;
 
-/// One-sided transfers to any number of peers, for one thread at a time.
+/// One-sided transfers to any number of peers, and I/O on files, for one thread at a time.
 ///
 /// The queue owns each buffer while it is in flight, and hands it back in a [`Done`]. It has no
 /// thread: work moves when you submit, [`poll`](Self::poll) or [`wait`](Self::wait).
@@ -71,6 +74,8 @@ struct Transport {
     info: DriverInfo,
     /// The peers that are connected through it.
     peers: usize,
+    /// False for a driver for files until it has opened one.
+    is_polled: bool,
 }
 
 impl Queue {
@@ -105,7 +110,7 @@ impl Queue {
     pub(crate) fn progress(&mut self) {
         self.polls_without_progress = 0;
         self.disarm();
-        for transport in &mut self.transports {
+        for transport in self.transports.iter_mut().filter(|it| it.is_polled) {
             transport.driver.poll(&mut Reports(&mut self.engine));
         }
         self.expire_overdue();
@@ -116,6 +121,7 @@ impl Queue {
         let mut next = self.engine.busy.first;
         while let Some(lane) = next {
             next = self.engine.lanes.after(lane);
+            self.pass_on_cancels(lane);
             self.start(lane);
             self.unlist_if_idle(lane);
         }
@@ -131,6 +137,16 @@ impl Queue {
         }
     }
 
+    #[inline]
+    fn pass_on_cancels(&mut self, id: Id<Lane>) {
+        let lane = &mut self.engine.lanes[id];
+        if let (true, Some(driver)) = (core::mem::take(&mut lane.cancel_due), lane.driver) {
+            self.engine
+                .unwanted_pieces(id)
+                .for_each(|it| self.transports[driver].driver.cancel(it));
+        }
+    }
+
     /// Offers the lane's work to its driver.
     #[inline]
     fn start(&mut self, lane: Id<Lane>) {
@@ -143,14 +159,14 @@ impl Queue {
     }
 
     fn unlist_if_idle(&mut self, id: Id<Lane>) {
-        let closing = self.engine.lanes[id].closing;
-        if self.engine.lanes[id].has_work() || (closing && !self.advance_close(id)) {
+        let Lane { closing, cancel_due, .. } = self.engine.lanes[id];
+        if self.engine.lanes[id].has_work() || cancel_due || (closing && !self.advance_close(id)) {
             return;
         }
         self.engine.lanes[id].listed = false;
         self.engine.lanes.unlink(&mut self.engine.busy, id);
         if closing {
-            self.engine.lanes.give(id);
+            self.engine.lanes.give_anywhere(id);
         }
     }
 

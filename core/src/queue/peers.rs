@@ -60,7 +60,9 @@ impl Queue {
         ))?;
         self.engine.lanes[id] = Lane { stamp: self.next_stamp(), ..Lane::default() };
         let (peer, mut address) = (self.engine.peer(id), Writer::address(self.name));
-        for (index, transport) in self.transports.iter_mut().enumerate() {
+        for (index, transport) in
+            self.transports.iter_mut().enumerate().filter(|(_, it)| !it.info.for_files)
+        {
             let opened = address.section(transport.info.id, |section| {
                 transport.driver.open(PeerSlot(peer.index), section)
             });
@@ -86,7 +88,7 @@ impl Queue {
     pub fn connect_via(&mut self, peer: Peer, address: &[u8], transport: &str) -> Result<()> {
         let is_named = |name: &str| name.eq_ignore_ascii_case(transport.trim());
         ensure!(
-            self.transports.iter().any(|it| is_named(it.info.name)),
+            self.transports.iter().any(|it| !it.info.for_files && is_named(it.info.name)),
             Unsupported,
             "the queue has no transport of that name; open it, or name one that it has"
         );
@@ -110,7 +112,11 @@ impl Queue {
         let mut first_failure = None;
         for (index, transport) in self.transports.iter_mut().enumerate() {
             let section = address.section(transport.info.id);
-            let Some(section) = section.filter(|_| allowed(transport.info.name)) else { continue };
+            let Some(section) =
+                section.filter(|_| !transport.info.for_files && allowed(transport.info.name))
+            else {
+                continue;
+            };
             match transport.driver.connect(slot, section) {
                 Err(error) if error.kind() == ErrorKind::Unreachable => {
                     first_failure.get_or_insert(error);
@@ -182,6 +188,9 @@ impl Queue {
 
     /// Returns true once nothing names a closing lane, and no driver has it open.
     pub(super) fn advance_close(&mut self, id: Id<Lane>) -> bool {
+        if self.engine.lanes[id].file.is_some() && self.engine.lanes[id].holds > 0 {
+            return false;
+        }
         let (slot, open) = (PeerSlot(id.index() as u32), self.engine.lanes[id].open_drivers);
         let open = self.retain_drivers(open, |driver| driver.close(slot));
         self.engine.lanes[id].open_drivers = open;

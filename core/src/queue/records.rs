@@ -7,6 +7,7 @@ use core::mem::ManuallyDrop;
 use core::time::Duration;
 
 use super::descriptor::Descriptor;
+use super::file_pieces::FileState;
 use crate::direct::Direct;
 use crate::driver::{Op, Part, Piece, Poster};
 use crate::local::Held;
@@ -23,12 +24,14 @@ pub(super) enum Audience {
     Flush,
     /// The ring that sent it, if it failed.
     Ring,
+    /// The call that is waiting for it.
+    Caller,
 }
 
 /// The work of a request that has not been cut into pieces yet.
 #[derive(Default)]
 pub(super) struct Plan {
-    /// `Put` or `Get`, for the data.
+    /// What to do with the data.
     pub(super) op: Op,
     /// The data to move next. It is empty only when all the data has been cut.
     pub(super) data: Part,
@@ -84,11 +87,11 @@ pub(super) struct Flight {
     pub(super) with_driver: bool,
 }
 
-/// An endpoint, and the requests that wait for it.
+/// An endpoint or a file, and the requests that wait for it.
 #[derive(Default)]
 pub(crate) struct Lane {
     pub(super) stamp: u64,
-    /// Set by `disconnect`, and left set while the record is vacant.
+    /// Set by `disconnect` or `close_file`, and left set while the record is vacant.
     pub(super) closing: bool,
     /// One bit for each driver that has not closed this endpoint.
     pub(super) open_drivers: u8,
@@ -97,6 +100,9 @@ pub(crate) struct Lane {
     pub(super) max_piece_bytes: usize,
     pub(super) keeps_order: bool,
     pub(super) peer_queue: u64,
+    pub(super) file: Option<FileState>,
+    /// Whether a file's driver has yet to hear that some of its pieces are not wanted.
+    pub(super) cancel_due: bool,
     /// Why nothing more can be sent.
     pub(super) lost: Option<Error>,
     /// Whether the user's event for that has been made.
@@ -119,6 +125,10 @@ pub(crate) struct Lane {
 }
 
 impl Lane {
+    pub(super) fn is_open_endpoint(&self) -> bool {
+        self.stamp != 0 && !self.closing && self.file.is_none()
+    }
+
     #[inline]
     pub(super) fn has_work(&self) -> bool {
         self.waiting.first.is_some() || self.parked.first.is_some()

@@ -7,7 +7,7 @@ use core::time::Duration;
 
 use super::descriptor::Descriptor;
 use super::records::{Audience, Import, Job, Plan};
-use super::{Lane, Peer, Queue, Target, Ticket};
+use super::{Done, FileTarget, Lane, Peer, Queue, Target, Ticket};
 use crate::driver::{Op, Part};
 use crate::local::{Bounds, Held, Shape, checked_part};
 use crate::meta::Id;
@@ -29,8 +29,9 @@ pub struct Request<'q, L> {
 }
 
 #[derive(Clone, Copy)]
-enum Aim {
+pub(super) enum Aim {
     Window(Target),
+    File(FileTarget),
     Peer(Peer),
     Here,
 }
@@ -45,7 +46,7 @@ pub(super) struct Checked {
 
 impl Queue {
     #[inline]
-    fn request<L>(&mut self, local: L, op: Op, aim: Aim) -> Request<'_, L> {
+    pub(super) fn request<L>(&mut self, local: L, op: Op, aim: Aim) -> Request<'_, L> {
         Request { queue: self, local, op, aim, range: WHOLE, notify: None, tag: 0, deadline: None }
     }
 
@@ -182,6 +183,10 @@ impl<L> Request<'_, L> {
                 let lane = engine.lane(peer)?;
                 engine.driver_of(lane).map(|_| (None, Some(lane)))?
             }
+            Aim::File(target) => {
+                let (lane, _) = engine.file(target)?;
+                engine.driver_of(lane).map(|_| (None, Some(lane)))?
+            }
             Aim::Here => (None, None),
         };
         Ok(Checked { plan, lane, import, audience: Audience::User })
@@ -191,12 +196,13 @@ impl<L> Request<'_, L> {
     fn offset(&self) -> u64 {
         match self.aim {
             Aim::Window(target) => target.offset,
+            Aim::File(target) => target.offset,
             Aim::Peer(_) | Aim::Here => 0,
         }
     }
 }
 
-impl<L: Local> Request<'_, L> {
+impl<'q, L: Local> Request<'q, L> {
     /// Moves only this range of the local buffer or window. A batch has its own ranges.
     #[inline]
     pub fn range(mut self, range: impl RangeBounds<usize>) -> Self {
@@ -226,10 +232,22 @@ impl<L: Local> Request<'_, L> {
         self.submit_in_pieces()
     }
 
+    /// Starts the request and sleeps until it has completed. Other events stay in the queue.
+    pub fn run(self) -> Result<Done, Refused<L>> {
+        self.start(Audience::Caller).map(|(queue, id)| queue.see_through(id))
+    }
+
     fn submit_in_pieces(self) -> Result<Ticket, Refused<L>> {
+        self.start(Audience::User).map(|(queue, id)| queue.engine.ticket(id))
+    }
+
+    #[inline]
+    fn start(self, audience: Audience) -> Result<(&'q mut Queue, Id<Job>), Refused<L>> {
         match self.check().and_then(|checked| Ok((checked, self.queue.reserve()?))) {
             Ok((checked, id)) => {
-                Ok(self.queue.accept(id, checked, self.local.hold(), self.tag, self.deadline))
+                let checked = Checked { audience, ..checked };
+                self.queue.accept(id, checked, self.local.hold(), self.tag, self.deadline);
+                Ok((self.queue, id))
             }
             Err(error) => Err(Refused { error, value: self.local }),
         }
@@ -250,8 +268,19 @@ impl<L: Local> Request<'_, L> {
                 (Part::default(), batch.end())
             }
         };
-        if self.op == Op::Get {
+        if matches!(self.op, Op::Get | Op::Read) {
             self.local.shape().check_writable()?;
+        }
+        if let Aim::File(target) = self.aim {
+            ensure!(
+                self.notify.is_none(),
+                InvalidInput,
+                "a file has no peer to notify; leave `notify` out"
+            );
+            let whole = [Part { offset: 0, ..data }];
+            let parts =
+                if let Shape::Pieces(batch) = self.local.shape() { batch.parts() } else { &whole };
+            self.queue.engine.file(target)?.1.admit(self.op, parts, base, reach)?;
         }
         let last = self.notify.map(|value| (Op::Notify(value), 0));
         let rights = if self.op == Op::Get { Rights::READ } else { Rights::WRITE };
@@ -262,7 +291,17 @@ impl<L: Local> Request<'_, L> {
 impl Request<'_, ()> {
     /// Starts the request.
     #[inline]
-    pub fn submit(self) -> Result<Ticket> {
+    pub fn submit(mut self) -> Result<Ticket> {
+        self.start_bare(Audience::User).map(|id| self.queue.engine.ticket(id))
+    }
+
+    /// Starts the request and sleeps until it has completed. Other events stay in the queue.
+    pub fn run(mut self) -> Result<Done> {
+        self.start_bare(Audience::Caller).map(|id| self.queue.see_through(id))
+    }
+
+    #[inline]
+    fn start_bare(&mut self, audience: Audience) -> Result<Id<Job>> {
         let plan = Plan { last: Some((self.op, self.offset())), ..Plan::default() };
         let checked = self.route(plan, 8, Rights::ATOMIC)?;
         if let (Some(_), Some(lane)) = (checked.import, checked.lane) {
@@ -279,7 +318,14 @@ impl Request<'_, ()> {
             );
         }
         let id = self.queue.reserve()?;
-        Ok(self.queue.accept(id, checked, Held::Nothing, self.tag, self.deadline))
+        self.queue.accept(
+            id,
+            Checked { audience, ..checked },
+            Held::Nothing,
+            self.tag,
+            self.deadline,
+        );
+        Ok(id)
     }
 }
 

@@ -5,8 +5,11 @@
 
 use core::time::Duration;
 
-use super::{Event, Queue};
+use super::descriptor::State;
+use super::records::Job;
+use super::{Done, Event, Queue};
 use crate::driver::WaitHandle;
+use crate::meta::Id;
 use crate::{Result, ensure};
 
 /// A peer that leaves a window tells nobody, so a revoke looks again after growing pauses.
@@ -51,6 +54,19 @@ impl Queue {
         Ok(true)
     }
 
+    /// Sleeps until a request of `Audience::Caller` is done. Other events stay in the queue.
+    pub(super) fn see_through(&mut self, id: Id<Job>) -> Done {
+        let is_done = |queue: &Self| queue.engine.jobs[id].descriptor.state() == State::Done;
+        while !is_done(self) {
+            // If sleeping fails we go on polling, since the request still has the caller's memory.
+            self.wait_for(Duration::MAX, |queue| {
+                Ok((queue.progress(), is_done(queue)).1.then_some(()))
+            })
+            .ok();
+        }
+        self.engine.take_done(id)
+    }
+
     /// Sleeps until `ready`, which must make progress and look afterwards, gives something.
     pub(crate) fn wait_for<T>(
         &mut self,
@@ -85,7 +101,12 @@ impl Queue {
     /// Returns the longest that the queue may sleep, or `None` for no limit.
     fn arm_drivers(&mut self) -> Option<Duration> {
         self.disarm();
-        let nap = self.transports.iter_mut().filter_map(|transport| transport.driver.arm()).min();
+        let nap = self
+            .transports
+            .iter_mut()
+            .filter(|it| it.is_polled)
+            .filter_map(|it| it.driver.arm())
+            .min();
         self.engine.moved = false;
         self.progress();
         self.armed = true;
@@ -104,7 +125,9 @@ impl Queue {
     fn is_retrying(&self) -> bool {
         let lanes = &self.engine.lanes;
         let mut busy = core::iter::successors(self.engine.busy.first, |&id| lanes.after(id));
-        self.revoking.first.is_some() || busy.any(|id| lanes[id].closing)
+        self.revoking.first.is_some()
+            || busy
+                .any(|id| lanes[id].closing && (lanes[id].file.is_none() || lanes[id].holds == 0))
     }
 
     pub(super) fn restart_retries(&mut self) {
@@ -114,7 +137,7 @@ impl Queue {
     #[inline]
     pub(super) fn disarm(&mut self) {
         if core::mem::take(&mut self.armed) {
-            self.transports.iter_mut().for_each(|transport| transport.driver.disarm());
+            self.transports.iter_mut().filter(|it| it.is_polled).for_each(|it| it.driver.disarm());
             // If this fails, the alarm only causes an early wake-up, and we try again then.
             self.alarm_set = self.alarm_set && self.waiter.set_alarm(None).is_err();
         }

@@ -102,7 +102,9 @@ impl Queue {
         }
         let mut declined = None;
         // Shared memory, of high priority, comes last: it cannot always shut a window at once.
-        for (index, transport) in self.transports.iter_mut().enumerate().rev() {
+        for (index, transport) in
+            self.transports.iter_mut().enumerate().rev().filter(|(_, it)| !it.info.for_files)
+        {
             match token
                 .section(transport.info.id, |section| transport.driver.expose(window, section))
             {

@@ -193,6 +193,7 @@ impl<S: System> ShmDriver<S> {
             Op::Put | Op::Get | Op::FetchAdd(_) | Op::CompareSwap { .. } => return Ok(Fate::Done),
             Op::Flush | Op::Notify(_) if outbox.door.0.is_closed() => return Err(peer_gone()),
             Op::Flush => return Ok(Fate::Done),
+            Op::Read | Op::Write | Op::Sync | Op::SyncData => return Err(Op::NOT_FOR_PEERS),
             Op::Signal(_) => outbox.signal(&mut link.sent),
             Op::Notify(value) => {
                 link.blocked = !outbox.notify(&mut link.sent, value);

@@ -128,6 +128,7 @@ impl<M: Mapping> Reach<M> {
                 Op::FetchAdd(_) | Op::CompareSwap { .. } => 8,
                 Op::Signal(_) => 4,
                 Op::Put | Op::Get | Op::Flush | Op::Notify(_) => 1,
+                Op::Read | Op::Write | Op::Sync | Op::SyncData => return Err(Op::NOT_FOR_PEERS),
             };
             ensure!(
                 at.addr() & (align - 1) == 0,
@@ -142,6 +143,9 @@ impl<M: Mapping> Reach<M> {
                 match piece.op() {
                     Op::Put => racy::copy(local, at, piece.bytes()),
                     Op::Get => racy::copy(at, local, piece.bytes()),
+                    Op::Read | Op::Write | Op::Sync | Op::SyncData => {
+                        return Err(Op::NOT_FOR_PEERS);
+                    }
                     Op::Signal(value) => racy::set_flag(at, value),
                     Op::FetchAdd(addend) => {
                         return Ok(Some(

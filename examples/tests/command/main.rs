@@ -1,5 +1,6 @@
 //! The `rdmem` command, run as a user would run it.
 
+mod files;
 mod network;
 
 use std::fs::{self, File};

@@ -14,7 +14,6 @@
 mod maps;
 mod uffd;
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
@@ -98,12 +97,7 @@ impl Monitor {
 
     fn run(&self) {
         // A handler that ran here and unmapped something would wait for this very thread.
-        let mut all = MaybeUninit::uninit();
-        // SAFETY: the first call fills the set that the second reads.
-        unsafe {
-            libc::sigfillset(all.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), ptr::null_mut());
-        }
+        crate::os::block_signals();
         let is_pending = self.uffd.wait(Some(Duration::from_secs(10)));
         self.proved.store(is_pending && !self.uffd.is_settled(), SeqCst);
         while self.read() && self.proved.load(SeqCst) {

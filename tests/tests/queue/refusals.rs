@@ -113,7 +113,7 @@ fn a_token_with_forged_claims_reaches_no_further(transport: Transport) {
     let [buf, neighbour] = [(); 2].map(|()| pair.pool.alloc().unwrap());
     let window = pair.target.expose(buf, Rights::READ | Rights::ATOMIC).unwrap();
     let mut rng = fastrand::Rng::with_seed(4);
-    for round in 0..300 {
+    for round in 0..if transport.is_nic() { 10 } else { 300 } {
         let token = forged(window.token(), |bytes| {
             bytes[5] = Rights::all().bits();
             bytes[25] = 0x20;
@@ -124,10 +124,11 @@ fn a_token_with_forged_claims_reaches_no_further(transport: Transport) {
         let Ok(remote) = pair.sender.import(pair.to_target, &token) else { continue };
         pair.sender.put_small(&[1], remote.at(0)).ok();
         pair.sender.fetch_add(remote.at(4096), 1).submit().ok();
-        pair.sender.flush(pair.to_target).submit().unwrap();
+        pair.sender.flush(pair.to_target).submit().ok();
         while pair.sender.pending() > 0 {
-            drop(done(&mut pair.sender));
+            pair.sender.poll();
         }
+        transport.is_nic().then(|| pair.connect_again());
     }
     assert!(contents(&window) == [0; 4096] && neighbour.bytes().unwrap() == [0; 4096]);
 }

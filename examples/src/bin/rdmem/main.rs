@@ -32,7 +32,7 @@ enum Command {
     /// Copy a file by putting it to a second process, which writes it.
     Copy(Box<copy::Options>),
     /// Time rdmem. Prints: section, workload, peer, median, min, max, unit.
-    Perf(perf::Options),
+    Perf(Box<perf::Options>),
     #[command(hide = true, subcommand)]
     Second(Role),
 }
@@ -42,7 +42,7 @@ enum Command {
 enum Role {
     Check,
     Copy(Box<copy::Options>),
-    Perf(perf::Options),
+    Perf(Box<perf::Options>),
 }
 
 fn main() -> ExitCode {

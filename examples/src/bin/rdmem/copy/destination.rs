@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
@@ -136,20 +136,25 @@ impl Destination {
         !matches!(self.state, State::Stream)
     }
 
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).with_context(|| cannot_write(&self.path))
+    pub(super) fn file(&self) -> &File {
+        &self.file
     }
 
-    /// Puts the data on the disk, then gives it the destination's name.
-    pub(super) fn commit(self) -> Result<()> {
+    pub(super) fn cannot_write(&self) -> String {
+        cannot_write(&self.path)
+    }
+
+    /// Cuts any padding off, puts the data on the disk, then gives it the destination's name.
+    pub(super) fn commit(self, bytes: u64) -> Result<()> {
         let Self { path, file, state } = self;
         let ours = format!("/proc/self/fd/{}", file.as_raw_fd());
         let link = |name: &Path| Ok(linkat(CWD, &ours, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let sync = || file.set_len(bytes).and_then(|()| file.sync_all());
         let commit = || -> io::Result<()> {
             let name = match state {
                 State::Stream => return Ok(()),
-                State::Hidden(name) => file.sync_all().map(|()| name)?,
-                State::Unnamed => file.sync_all().and_then(|()| hidden(&path, link))?.1,
+                State::Hidden(name) => sync().map(|()| name)?,
+                State::Unnamed => sync().and_then(|()| hidden(&path, link))?.1,
             };
             name.persist(&path).map_err(|failure| failure.error)?;
             // A folder that may only be written cannot be opened to sync it.

@@ -1,26 +1,27 @@
 //! `rdmem copy`: file → pooled blocks → put to a second process → file.
 //!
-//! The second process exposes a window of `SLOTS` blocks, which the first fills in turn. Each put's
-//! notification gives its length, and a notification back frees the slot. A length of 0 says that
-//! the whole source has been read, and only then does the copy take the destination's name.
+//! The copy takes the destination's name only once both sides agree on its length.
 
 mod destination;
+mod pipeline;
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rdmem_examples::Partner;
-use rdmem_linux::{Arena, MemoryKind, PageSize, Placement, Rights, Transports, Wish};
+use rdmem_linux::{
+    Arena, ErrorKind, FileMode, MemoryKind, OpenFile, PageSize, Placement, Pool, Queue, QueueExt,
+    Rights, Transports, Wish,
+};
 
 use crate::link::{Link, with_second};
 use crate::network::{Network, serve};
 use destination::{Destination, Order};
+use pipeline::{BLOCK_BYTES, SLOTS};
 
-const BLOCK_BYTES: usize = 512 << 10;
-const SLOTS: usize = 4;
 const JOB: &str = "rdmem copy 1";
 
 #[derive(clap::Args)]
@@ -38,11 +39,56 @@ pub(crate) struct Options {
     /// Require pages of 2 MiB.
     #[arg(long)]
     huge: bool,
+    /// The driver for the files.
+    #[arg(long, default_value = "auto", value_parser = driver)]
+    files: String,
+    /// Bypass the page cache for each file that allows it.
+    #[arg(long)]
+    direct: bool,
+}
+
+pub(crate) fn driver(text: &str) -> Result<String, &'static str> {
+    let name = text.trim().to_ascii_lowercase();
+    ["auto", "uring", "threads"]
+        .contains(&&name[..])
+        .then_some(name)
+        .ok_or("use auto, uring or threads")
 }
 
 impl Options {
     pub(crate) fn check(&self) -> Result<()> {
         self.placement().and_then(|_| self.network.check())
+    }
+
+    /// Gives the queue a file. Adds a line to `notes` for each option that it cannot follow.
+    fn adopt(
+        &self,
+        queue: &mut Queue,
+        file: &File,
+        mode: FileMode,
+        notes: &mut String,
+    ) -> Result<OpenFile> {
+        let mut adopt = |mode| queue.adopt_file(file).mode(mode).via(&self.files).open();
+        // Padding the last block would overwrite what follows it on a device.
+        let may_pad = mode == FileMode::READ || file.metadata()?.is_file();
+        let direct = (self.direct && may_pad).then(|| adopt(mode | FileMode::DIRECT));
+        let file = match direct
+            .filter(|it| it.as_ref().err().is_none_or(|it| it.kind() != ErrorKind::Unsupported))
+        {
+            Some(direct) => direct?,
+            None => {
+                let which = if mode == FileMode::READ { "source" } else { "destination" };
+                if self.direct {
+                    *notes +=
+                        &format!("rdmem: the {which} has no direct I/O, so it got ordinary I/O\n");
+                }
+                adopt(mode)?
+            }
+        };
+        notes.extend(
+            file.fallback().map(|why| format!("rdmem: fell back to {}: {why}\n", file.driver())),
+        );
+        Ok(file)
     }
 
     /// What `--memory` and `--huge` ask for together.
@@ -65,6 +111,17 @@ fn arena(net: &Transports, placement: Placement) -> Result<Arena> {
     Ok(builder.placement(placement).build()?)
 }
 
+/// All its blocks are made at once, and are aligned for direct I/O.
+fn pool(arena: &Arena, block_bytes: usize) -> Result<Pool> {
+    let blocks = SLOTS * BLOCK_BYTES / block_bytes;
+    Ok(arena
+        .pool(block_bytes)
+        .align(BLOCK_BYTES)
+        .first_blocks(blocks)
+        .max_blocks(blocks)
+        .build()?)
+}
+
 /// A line for each preference that the arena has not met.
 fn fallbacks(arena: &Arena) -> String {
     let report = arena.placement_report();
@@ -75,6 +132,12 @@ fn fallbacks(arena: &Arena) -> String {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    for path in [&options.src].into_iter().chain(&options.dst) {
+        ensure!(
+            !path.as_os_str().as_encoded_bytes().starts_with(b"ime:"),
+            "{path:?} is an `ime:` path, which `copy` does not take; go through IME's mount, or write `./ime:` for a plain file"
+        );
+    }
     let Some(address) = &options.network.listen else { return first(options) };
     // Nothing that the sender says has a bearing on which file this is.
     let destination = Destination::open(Order::of_listener(&options.src)?)?;
@@ -92,7 +155,7 @@ fn report(bytes: u64, may_print: bool) {
 fn first(options: &Options) -> Result<()> {
     let cannot_read =
         || format!("cannot read {:?}; check the path and its permissions", options.src);
-    let mut source = File::open(&options.src).with_context(cannot_read)?;
+    let source = File::open(&options.src).with_context(cannot_read)?;
     let before = source.metadata().with_context(cannot_read)?;
     ensure!(!before.is_dir(), "{:?} is a folder; name a file", options.src);
     let resolve = |dst| destination::resolve(&options.src, &before, dst);
@@ -104,25 +167,16 @@ fn first(options: &Options) -> Result<()> {
             second.swap(&Order::new(path, &before).to_bytes())?;
         }
         let arena = arena(&net, options.placement()?)?;
-        let pool = arena.pool(BLOCK_BYTES).first_blocks(1).build()?;
+        let pool = pool(&arena, BLOCK_BYTES)?;
         let mut link = Link::new(&net, second)?;
         let remote = link.queue.import(link.peer, &second.swap(b"")?)?;
 
-        let (bar, mut bytes) = (progress_bar(&before)?, 0);
-        for block in 0.. {
-            let mut buf = pool.alloc()?;
-            let len = fill(&mut source, buf.bytes_mut()?).with_context(cannot_read)?;
-            if len == 0 {
-                break;
-            }
-            if block >= SLOTS {
-                link.notification()?;
-            }
-            let slot = remote.at((block % SLOTS * BLOCK_BYTES) as u64);
-            link.queue.put(buf, slot).range(..len).notify(len as u32).submit()?;
-            bytes += link.completion()?.bytes();
-            bar.set_position(bytes);
-        }
+        let (bar, mut ours) = (progress_bar(&before)?, fallbacks(&arena));
+        let file = options.adopt(&mut link.queue, &source, FileMode::READ, &mut ours)?;
+        // A file that hides its size may be made up as it is read.
+        let ahead = if before.len() > 0 { SLOTS } else { 1 };
+        let progress = |bytes| bar.set_position(bytes);
+        let bytes = pipeline::send(&mut link, (file, ahead), &pool, remote, cannot_read, progress)?;
         let after = source.metadata().with_context(cannot_read)?;
         ensure!(
             !before.is_file()
@@ -134,7 +188,6 @@ fn first(options: &Options) -> Result<()> {
         second.swap(&bytes.to_le_bytes())?;
         // The answer comes once the file is in place.
         let theirs = String::from_utf8_lossy(&second.swap(b"")?).into_owned();
-        let ours = fallbacks(&arena);
         let new = theirs.split_inclusive('\n').filter(|line| !ours.contains(line));
         Ok((bytes, [ours.as_str()].into_iter().chain(new).collect::<String>()))
     })?;
@@ -157,20 +210,6 @@ fn progress_bar(source: &Metadata) -> Result<ProgressBar> {
         .with_finish(ProgressFinish::AndClear))
 }
 
-/// Reads until the block is full or the file ends.
-fn fill(source: &mut File, block: &mut [u8]) -> io::Result<usize> {
-    let mut len = 0;
-    while len < block.len() {
-        match source.read(&mut block[len..]) {
-            Ok(0) => break,
-            Ok(more) => len += more,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(len)
-}
-
 pub(crate) fn second(first: &mut Partner, options: &Options) -> Result<()> {
     let destination = Destination::open(Order::from_bytes(&first.swap(b"")?)?)?;
     receive(first, options, &options.network.open(true, "auto")?, destination).map(drop)
@@ -181,7 +220,7 @@ fn receive(
     first: &mut Partner,
     options: &Options,
     net: &Transports,
-    mut destination: Destination,
+    destination: Destination,
 ) -> Result<u64> {
     let mut placement = options.placement()?;
     // No peer maps a file, so only the first process's blocks can lie in one.
@@ -189,29 +228,18 @@ fn receive(
         placement.kind = Wish::default();
     }
     let arena = arena(net, placement)?;
-    let pool = arena.pool(SLOTS * BLOCK_BYTES).first_blocks(1).build()?;
+    let pool = pool(&arena, SLOTS * BLOCK_BYTES)?;
     let mut link = Link::new(net, first)?;
     let window = link.queue.expose(pool.alloc()?, Rights::WRITE)?;
     first.swap(window.token())?;
 
-    let (mut block, mut bytes) = (vec![0; BLOCK_BYTES], 0);
-    for slot in (0..SLOTS).cycle() {
-        let len = link.notification()? as usize;
-        if len == 0 {
-            break;
-        }
-        let block = block
-            .get_mut(..len)
-            .context("a block is longer than its slot; report this as a fault in rdmem")?;
-        window.read_at(slot * BLOCK_BYTES, block)?;
-        link.notify(0)?;
-        destination.write(block)?;
-        bytes += len as u64;
-    }
+    let mut notes = fallbacks(&arena);
+    let file = options.adopt(&mut link.queue, destination.file(), FileMode::WRITE, &mut notes)?;
+    let bytes = pipeline::receive(&mut link, file, &window, || destination.cannot_write())?;
     ensure!(
         first.swap(b"")? == bytes.to_le_bytes(),
         "only {bytes} bytes arrived; report this as a fault in rdmem"
     );
-    destination.commit()?;
-    first.swap(fallbacks(&arena).as_bytes()).map(|_| bytes)
+    destination.commit(bytes)?;
+    first.swap(notes.as_bytes()).map(|_| bytes)
 }

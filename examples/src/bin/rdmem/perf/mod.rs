@@ -1,6 +1,7 @@
 //! `rdmem perf`: runs sections of workloads in rounds, and prints each one's median and range.
 
 mod cache;
+mod file;
 mod heap;
 mod pool;
 mod timing;
@@ -8,6 +9,7 @@ mod transfers;
 
 use std::io::Write;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -22,7 +24,7 @@ const JOB: &str = "rdmem perf 1";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What to time. The default is all but verbs.
+    /// What to time. The default is all but verbs and file.
     #[arg(value_enum, ignore_case = true)]
     sections: Vec<Section>,
     /// How many times to run each workload.
@@ -31,6 +33,12 @@ pub(crate) struct Options {
     /// The two CPUs to run on, as in 0,1. The default is the first two that are allowed.
     #[arg(long)]
     cpus: Option<Cpus>,
+    /// For the section file: what to read. The default is a new 1 GiB in the current folder.
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+    /// For the section file: the driver.
+    #[arg(long, default_value = "auto", value_parser = crate::copy::driver)]
+    files: String,
     #[command(flatten, next_help_heading = "For verbs")]
     network: Network,
 }
@@ -47,6 +55,8 @@ enum Section {
     Shm,
     /// The same over a NIC, between two local devices or two hosts.
     Verbs,
+    /// Direct and cached reads of a large file.
+    File,
 }
 
 /// One measurement.
@@ -92,6 +102,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Pool => repeat(&mut || pool::round(cpus)),
             Heap => repeat(&mut || heap::round(cpus)),
             Cache => repeat(&mut || cache::round(cpus)),
+            File => {
+                let file = file::open(options.file.as_deref())?;
+                // The driver's threads, and the kernel's, take their CPUs from this one.
+                cpus.on_both(|| repeat(&mut || file::round(&file, &options.files)))
+            }
             Shm | Verbs => {
                 let net = options.transports(section == Verbs, false)?;
                 with_second(options.network.second(JOB)?, |second| {

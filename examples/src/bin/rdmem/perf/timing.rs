@@ -37,6 +37,14 @@ impl Cpus {
         pin(cpus.0[1]).and_then(|()| pin(cpus.0[0])).map(|()| cpus)
     }
 
+    /// Lets this thread use either CPU while it does `work`.
+    pub(super) fn on_both<T>(self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut set = rustix::thread::CpuSet::new();
+        self.0.into_iter().for_each(|cpu| set.set(cpu));
+        rustix::thread::sched_setaffinity(None, &set)?;
+        work().and_then(|result| pin(self.0[0]).map(|()| result))
+    }
+
     /// Runs `second` on a thread on the second CPU, while this thread runs `first`.
     pub(super) fn both<A, B: Send>(
         self,

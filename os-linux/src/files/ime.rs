@@ -1,0 +1,232 @@
+//! The driver for DDN's IME, whose completions come by callback on a thread of its own.
+//!
+//! It uses nothing of the core but the public `Driver` trait. It is unverified on real IME.
+
+use std::collections::HashMap;
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use rdmem_core::driver::{
+    Driver, DriverInfo, FileInfo, FileMode, FileName, Op, PeerSlot, Piece, Reports, WaitHandle,
+    Work,
+};
+use rdmem_core::{Error, ErrorKind, Result};
+use rustix::io::Errno;
+
+use super::mailbox::Mailbox;
+use super::opening::{cannot_open, flags_of};
+use super::{list_segments, report};
+use crate::host::Birth;
+use crate::os::{OrError, check};
+
+type Answer = unsafe extern "C" fn(*mut c_void, c_int, isize);
+
+unsafe extern "C" {
+    safe fn rdmem_ime_start();
+    fn rdmem_ime_open(path: *const c_char, flags: c_int) -> c_int;
+    fn rdmem_ime_close(fd: c_int) -> c_int;
+    safe fn rdmem_ime_sync(fd: c_int) -> c_int;
+    safe fn rdmem_ime_request_bytes() -> usize;
+    fn rdmem_ime_submit(
+        request: *mut c_void,
+        is_write: c_int,
+        fd: c_int,
+        segments: *mut libc::iovec,
+        count: c_int,
+        offset: i64,
+        answer: Answer,
+        context: *mut c_void,
+    ) -> c_int;
+}
+
+type Answers = Mailbox<(Out, Result<usize, Errno>)>;
+
+#[derive(Default)]
+pub(super) struct Ime {
+    answers: Option<(Arc<Answers>, Birth)>,
+    files: HashMap<PeerSlot, c_int>,
+    /// IME keeps pointers into a request, so each has its own allocation.
+    #[expect(clippy::vec_box)]
+    spare: Vec<Box<Request>>,
+    /// Whether IME had no room for a piece, and so must be asked again soon.
+    is_congested: bool,
+}
+
+struct Request {
+    piece: Piece,
+    segments: Vec<libc::iovec>,
+    /// Room for the shim's structure.
+    block: Vec<u128>,
+    /// Taken by whoever answers.
+    answers: Option<Arc<Answers>>,
+}
+
+// SAFETY: the segments are only addresses, which go with the piece.
+unsafe impl Send for Request {}
+
+/// A request that IME or a thread has. If it never comes back, it is never freed.
+struct Out(NonNull<Request>);
+
+// SAFETY: one thread at a time has it.
+unsafe impl Send for Out {}
+
+impl Out {
+    /// The mailbox's lock publishes what the answering thread wrote.
+    fn answer(self, answer: Result<usize, Errno>) {
+        // SAFETY: the request is ours until it is posted, and this leaves what IME may read alone.
+        let answers = unsafe { (*self.0.as_ptr()).answers.take() };
+        if let Some(answers) = answers {
+            answers.post((self, answer));
+        }
+    }
+}
+
+/// # Safety
+///
+/// `context` is a request that was submitted, and this is its one completion.
+unsafe extern "C" fn completed(context: *mut c_void, error: c_int, bytes: isize) {
+    let errno = Errno::from_raw_os_error(if error == 0 {
+        libc::EIO
+    } else {
+        error.unsigned_abs().min(4095) as i32
+    });
+    let answer = usize::try_from(bytes).ok().filter(|_| error == 0).ok_or(errno);
+    if let Some(request) = NonNull::new(context.cast()) {
+        Out(request).answer(answer);
+    }
+}
+
+impl Ime {
+    /// In a forked child there is none, since IME's threads are gone.
+    fn answers(&self) -> Option<&Arc<Answers>> {
+        self.answers.as_ref().filter(|(_, birth)| !birth.is_inherited()).map(|(answers, _)| answers)
+    }
+
+    /// Returns the error with which IME did not take the piece, if it did not.
+    ///
+    /// # Safety
+    ///
+    /// The piece is unfinished.
+    unsafe fn submit(&mut self, piece: Piece, fd: c_int) -> Result<Option<Errno>> {
+        let new = || {
+            let block = vec![0; rdmem_ime_request_bytes().div_ceil(size_of::<u128>())];
+            Box::new(Request { piece, segments: Vec::new(), block, answers: None })
+        };
+        let mut request = self.spare.pop().unwrap_or_else(new);
+        (request.piece, request.answers) = (piece, self.answers().cloned());
+        // SAFETY: the caller's duty.
+        unsafe { list_segments(&piece, &mut request.segments) }?;
+        let (block, segments, count) =
+            (request.block.as_mut_ptr(), request.segments.as_mut_ptr(), request.segments.len());
+        // The callback may come before the call returns, so the request is given up first.
+        let raw = NonNull::from(Box::leak(request));
+        let code = if count == 0 {
+            let out = Out(raw);
+            let sync = move || out.answer(check(rdmem_ime_sync(fd).max(-1)).map(|_| 0));
+            std::thread::Builder::new().spawn(sync).map_or(libc::EAGAIN, |_| 0)
+        } else {
+            let (is_write, offset) = ((piece.op() == Op::Write).into(), piece.offset() as i64);
+            // SAFETY: the block, the list and the segments stay until the answer has been taken.
+            unsafe {
+                rdmem_ime_submit(
+                    block.cast(),
+                    is_write,
+                    fd,
+                    segments,
+                    count as _,
+                    offset,
+                    completed,
+                    raw.as_ptr().cast(),
+                )
+            }
+        };
+        Ok((code != 0).then(|| {
+            // SAFETY: nobody has taken it.
+            self.spare.push(unsafe { Box::from_raw(raw.as_ptr()) });
+            Errno::from_raw_os_error(code)
+        }))
+    }
+}
+
+// SAFETY: IME is given only a piece's segments, and the piece is reported only after its callback.
+unsafe impl Driver for Ime {
+    fn info(&self) -> DriverInfo {
+        super::info("ime", 18, 100)
+    }
+
+    fn open_file(
+        &mut self,
+        slot: PeerSlot,
+        name: FileName<'_>,
+        mode: FileMode,
+    ) -> Result<Option<FileInfo>> {
+        let FileName::Path(path @ [b'i', b'm', b'e', b':', ..]) = name else { return Ok(None) };
+        if mode.contains(FileMode::DIRECT) {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "IME has no direct mode; leave that out",
+            ));
+        }
+        let path = CString::new(path).map_err(|_| Errno::INVAL).or_error(cannot_open())?;
+        if self.answers.is_none() {
+            self.answers = Some((Arc::new(Mailbox::new(128)?), Birth::now()));
+        }
+        static START: Once = Once::new();
+        START.call_once(|| rdmem_ime_start());
+        // SAFETY: the path is a string.
+        let fd = unsafe { rdmem_ime_open(path.as_ptr(), flags_of(mode).bits() as c_int) };
+        self.files.insert(slot, check(fd.max(-1)).or_error(cannot_open())?);
+        Ok(Some(FileInfo::default()))
+    }
+
+    fn close(&mut self, slot: PeerSlot) -> bool {
+        if let Some(fd) = self.files.remove(&slot).filter(|_| self.answers().is_some()) {
+            // SAFETY: it is ours, and has no request.
+            unsafe { rdmem_ime_close(fd) };
+        }
+        true
+    }
+
+    fn start(&mut self, work: &mut Work<'_>) {
+        let Some(&fd) = self.files.get(&work.peer()).filter(|_| self.answers().is_some()) else {
+            return;
+        };
+        while let Some(piece) = work.next() {
+            // SAFETY: the piece has just been taken.
+            match unsafe { self.submit(piece, fd) } {
+                Ok(None) => {}
+                Ok(Some(errno)) => {
+                    self.is_congested = true;
+                    return report(work.reports(), &piece, Err(errno));
+                }
+                Err(error) => work.reports().finish(piece.id(), Err(error)),
+            }
+        }
+    }
+
+    fn poll(&mut self, reports: &mut Reports<'_>) {
+        let Some(answers) = self.answers().cloned() else { return };
+        answers.take_all(|(Out(raw), answer)| {
+            // SAFETY: `submit` gave it up, and its answer hands it back.
+            let request = unsafe { Box::from_raw(raw.as_ptr()) };
+            report(reports, &request.piece, answer);
+            self.spare.push(request);
+        });
+    }
+
+    fn wait_handle(&self) -> Option<WaitHandle> {
+        self.answers().map(|answers| answers.wait_handle())
+    }
+
+    /// The poll that follows may find IME full, with nothing of ours out to wake us.
+    fn arm(&mut self) -> Option<Duration> {
+        self.answers()?.arm();
+        Some(Duration::from_millis(if std::mem::take(&mut self.is_congested) { 1 } else { 100 }))
+    }
+
+    fn disarm(&mut self) {
+        self.answers().inspect(|answers| answers.disarm());
+    }
+}
