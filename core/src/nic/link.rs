@@ -170,6 +170,23 @@ impl<A: Adapter> Link<A> {
         unsafe { adapter.greet(&self.endpoint, id, from) }
     }
 
+    /// As `advance`, while other completions may be waiting. It concludes nothing from silence: they
+    /// may hold the peer's greeting, its notifications, or the cause of a failure.
+    pub(super) fn react(&mut self, adapter: &mut A, round: u64, reports: &mut Reports<'_>) {
+        let can_advance = match self.phase {
+            Phase::Greeting { .. } => self.heard,
+            Phase::Ending => true,
+            Phase::Draining if self.is_drained() => {
+                self.due = Duration::ZERO;
+                self.failure.is_some()
+            }
+            Phase::Opened | Phase::Open | Phase::Draining | Phase::Ended { .. } => false,
+        };
+        if can_advance {
+            self.advance(adapter, round, reports);
+        }
+    }
+
     /// Does what the phase is waiting to do. If that ends the link, its last completions have gone
     /// once the driver's count of rounds has passed `round`.
     pub(super) fn advance(&mut self, adapter: &mut A, round: u64, reports: &mut Reports<'_>) {
@@ -217,7 +234,7 @@ impl<A: Adapter> Link<A> {
         self.post(adapter);
     }
 
-    /// Probes each rail that has completed nothing since the last pulse, and fails a stalled one.
+    /// Probes each rail that has completed something since its last probe, and fails a stalled one.
     /// A device does not always fail an order when its port goes down.
     fn take_pulse(&mut self, adapter: &mut A, now: Duration) {
         self.due = next_pulse(now);

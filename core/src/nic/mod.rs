@@ -130,7 +130,7 @@ impl<A: Adapter> NicDriver<A> {
                 link.complete(&mut self.adapter, done, reports);
                 if link.phase != Phase::Open {
                     // This round may end without another look at the adapter.
-                    link.advance(&mut self.adapter, self.round + 1, reports);
+                    link.react(&mut self.adapter, self.round + 1, reports);
                     self.due = self.due.min(link.due);
                 }
                 self.has_backlog |= !link.backlog.is_empty();

@@ -1,8 +1,9 @@
+use std::thread::sleep;
 use std::time::Duration;
 
 use rdmem_linux::mock::connect;
 use rdmem_linux::{ErrorKind::*, Event, Queue, Result, Rights, Transports};
-use rdmem_tests::{LIMIT, assert_error, blocks_out, contents, done, filled, pattern};
+use rdmem_tests::{LIMIT, assert_error, blocks_out, contents, done, filled, flush, pattern};
 
 use super::{state, with_devices};
 use crate::Side;
@@ -86,5 +87,63 @@ fn a_notification_that_waits_for_credit_can_be_given_up() {
             assert_eq!(kind, (value == 128).then_some(DeadlinePassed));
         }
         assert_eq!(std::iter::from_fn(|| other.queue.poll()).count(), 128);
+    });
+}
+
+#[test]
+#[ignore = "needs the stand-in; `tests/run verbs` runs it"]
+fn a_target_that_first_polls_after_the_connect_limit_keeps_its_peer() {
+    with_devices("roce0", || {
+        let [mut target, mut side] = ["verbs:connect=50ms"; 2].map(Side::new);
+        let [(back, theirs), (peer, ours)] =
+            [&mut target, &mut side].map(|it| it.queue.endpoint().unwrap());
+        target.queue.connect(back, &ours).unwrap();
+        side.queue.connect(peer, &theirs).unwrap();
+        side.queue.notify(peer, 7).submit().unwrap();
+        outcome(&mut side.queue).unwrap();
+        sleep(Duration::from_millis(100));
+        assert!(matches!(target.queue.wait(LIMIT).unwrap(), Event::Notified { value: 7, .. }));
+        flush(&mut target.queue, back);
+    });
+}
+
+#[test]
+#[ignore = "needs the stand-in; `tests/run verbs` runs it"]
+fn notifications_that_arrived_before_a_failure_are_delivered_however_late_the_next_poll() {
+    with_devices("roce0", || {
+        let [mut side, mut other] = ["verbs"; 2].map(Side::new);
+        let (peer, back) = connect(&mut side.queue, &mut other.queue).unwrap();
+        flush(&mut other.queue, back);
+        flush(&mut side.queue, peer);
+        for value in 0..10 {
+            other.queue.notify(back, value).submit().unwrap();
+            outcome(&mut other.queue).unwrap();
+        }
+        state(|it| it.calls_until_failure = 1);
+        side.queue.flush(peer).submit().unwrap();
+        sleep(Duration::from_millis(300));
+        let mut values = Vec::new();
+        loop {
+            match side.queue.wait(LIMIT).unwrap() {
+                Event::Notified { value, .. } => values.push(value),
+                Event::PeerLost { .. } => break,
+                _ => {}
+            }
+        }
+        assert_eq!(values, Vec::from_iter(0..10));
+    });
+}
+
+#[test]
+#[ignore = "needs the stand-in; `tests/run verbs` runs it"]
+fn a_small_put_with_a_refused_key_gives_that_cause_though_flushed_receives_come_first() {
+    with_devices("roce0", || {
+        let [mut side, mut other] = ["verbs"; 2].map(Side::new);
+        let (_, window, remote) = side.reach(&mut other, 8);
+        other.queue.revoke(window).submit().unwrap();
+        outcome(&mut other.queue).unwrap();
+        side.queue.put_small(&[1], remote.at(0)).unwrap();
+        let Event::PeerLost { error, .. } = side.queue.wait(LIMIT).unwrap() else { panic!() };
+        assert_error(Err::<(), _>(error), Revoked, &["refused a key"]);
     });
 }
