@@ -8,6 +8,7 @@
  *   ipv6     no IPv4 GID                ib     InfiniBand
  *   cramped  no inline data, messages of 64 KiB, and atomics that answer in swapped bytes
  *   tiny     registers 2 MiB at most    null   drops writes unseen, for counting instructions
+ *   denied   cannot be opened           locked has room for a page, and one peer's completions
  */
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -275,6 +276,8 @@ const char *ibv_get_device_name(struct ibv_device *device) { return device->name
 struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
     LOCKED;
+    if (strstr(device->name, "denied") == device->name)
+        return errno = EPERM, NULL;
     struct ibv_context *c = make(sizeof *c);
     if (c)
         *c = (struct ibv_context){
@@ -336,6 +339,8 @@ static struct ibv_mr *add_region(struct ibv_pd *pd, void *start, size_t bytes, u
     LOCKED;
     REQUIRE((iova ^ (uintptr_t)start) % 4096 == 0 && !(is(pd->context, "tiny") && bytes > 2 << 20));
     REQUIRE(access & IBV_ACCESS_LOCAL_WRITE || !(access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)));
+    if (is(pd->context, "locked") && bytes > 4096)
+        return errno = ENOMEM, NULL;
     struct region *r = make(sizeof *r);
     if (!r)
         return NULL;
@@ -390,6 +395,8 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *c, int entries, void *context, 
 {
     LOCKED;
     REQUIRE(entries <= 1000);
+    if (is(c, "locked") && entries > 500)
+        return errno = ENOMEM, NULL;
     struct queue *q = make(sizeof *q + entries * sizeof *q->entries);
     if (q)
         *q = (struct queue){{.context = c, .channel = channel, .cqe = entries, .handle = enter(queues, 0, q)}, .entries = (void *)(q + 1)};

@@ -5,6 +5,7 @@ use rdmem_linux::mock::connect;
 use rdmem_linux::verbs::DmaBuf;
 use rdmem_linux::{Arena, ErrorKind::*, METADATA, Rights, Transports};
 use rdmem_tests::{assert_error, contents, done, filled, flush, pattern};
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::{state, with_devices};
 use crate::Side;
@@ -102,6 +103,19 @@ fn without_a_device_verbs_is_an_error_and_auto_is_shared_memory() {
 fn a_port_that_is_down_is_named() {
     with_devices("down0", || {
         assert_error(Transports::open("verbs"), Unsupported, &["port 1", "down"])
+    });
+}
+
+#[test]
+#[ignore = "needs the stand-in; `tests/run verbs` runs it"]
+fn a_refusal_is_blamed_on_the_memlock_limit_only_if_that_is_zero() {
+    with_devices("denied0", || {
+        for (limit, kind, cause) in [(4096, Device, "/dev/infiniband"), (0, OutOfMemory, "ulimit")]
+        {
+            setrlimit(Resource::Memlock, Rlimit { current: Some(limit), maximum: Some(limit) })
+                .unwrap();
+            assert_error(Transports::open("verbs"), kind, &[cause]);
+        }
     });
 }
 
