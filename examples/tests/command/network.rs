@@ -115,6 +115,22 @@ fn stand_in_devices_are_shown_with_their_problems() {
 }
 
 #[test]
+#[ignore = "needs the stand-in; `tests/run verbs` runs it"]
+fn stand_in_with_too_little_locked_memory_for_a_default_queue_is_shown_as_a_problem() {
+    let info = info(rdmem(Path::new("."), &[]).env("STAND_IN_DEVICES", "locked0"));
+    assert!(info["transports"][1]["problem"].as_str().unwrap().contains("more bytes"));
+}
+
+#[test]
+#[ignore = "needs the stand-in; `tests/run verbs` runs it"]
+fn stand_in_with_too_little_locked_memory_does_not_stop_a_copy_on_one_host() {
+    let folder = folder(1000);
+    let mut copy = rdmem(folder.path(), &["copy", "src", "dst"]);
+    stdout_of(copy.env("STAND_IN_DEVICES", "locked0").output().unwrap());
+    assert!(fs::read(folder.path().join("dst")).unwrap() == random(1000));
+}
+
+#[test]
 #[ignore = "needs the guest; `tests/run guest` runs it"]
 fn rxe_devices_are_shown_with_their_gids() {
     let text = stdout_of(rdmem(Path::new("."), &["info"]).output().unwrap());

@@ -53,7 +53,12 @@ impl Network {
             &self.device
         };
         let rails: Vec<_> = names.iter().map(|name| format!("verbs:{name}")).collect();
-        let default = if self.peer_device.is_empty() { default } else { "verbs" };
+        let default = match default {
+            _ if !self.peer_device.is_empty() => "verbs",
+            // On one host a NIC would carry nothing, and yet have to lock every buffer.
+            "auto" if self.listen.is_none() && self.connect.is_none() => "shm",
+            _ => default,
+        };
         let via = self.via.as_deref().unwrap_or(default);
         Ok(Transports::open(&if rails.is_empty() { via.to_owned() } else { rails.join(",") })?)
     }

@@ -41,7 +41,7 @@ pub(super) struct Gid {
 /// Makes an endpoint, since only trying shows what the limits allow.
 fn trial(text: &str) -> rdmem_linux::Result<String> {
     let net = Transports::open(text)?;
-    net.queue().max_peers(1).build()?.endpoint()?;
+    net.queue().build()?.endpoint()?;
     Ok(net.to_string())
 }
 
