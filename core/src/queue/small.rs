@@ -130,6 +130,10 @@ impl Queue {
     ) -> Result<()> {
         let [head, body] = parts;
         let bytes = head.len() + body.len();
+        // While a ring has credit its user need not poll, so nothing else takes a NIC's completions.
+        if self.pending() == self.engine.jobs.capacity() {
+            self.progress();
+        }
         self.engine.admit(Target { offset: flag_offset, ..to }, 4, Rights::WRITE)?;
         let (import, lane) = self.engine.admit(to, bytes as u64, Rights::WRITE)?;
         if self.pending() == self.engine.jobs.capacity() {
@@ -157,6 +161,9 @@ impl Queue {
             Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Ring };
         let id = self.reserve()?;
         self.accept(id, checked, held, 0, None);
+        if self.engine.lanes[lane].has_work() {
+            self.progress();
+        }
         Ok(())
     }
 }

@@ -4,19 +4,17 @@ use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ibverbs_sys::*;
 use rdmem_core::{
-    Device, DeviceHandle, Host, LocalKey, Registration, RemoteKey, Result, Rights, Span, ensure,
-    error,
+    Device, DeviceHandle, LocalKey, Registration, RemoteKey, Result, Rights, Span, ensure, error,
 };
 use rustix::io::Errno;
 
 use super::errors::{locking, made, status};
 use super::library::{Library, library};
 use crate::METADATA;
-use crate::host::Process;
+use crate::host::Birth;
 use crate::os::OrError;
 
 /// An RDMA device with one protection domain. Clones name the same one.
@@ -35,9 +33,7 @@ pub(super) struct Domain {
     pub(super) limits: ibv_device_attr,
     name: String,
     is_adopted: bool,
-    /// The count of forks, and its value when this was made. Relaxed, as in `host`.
-    forks: &'static AtomicUsize,
-    born: usize,
+    birth: Birth,
 }
 
 // SAFETY: libibverbs lets any thread use a context and a protection domain.
@@ -125,13 +121,13 @@ impl Nic {
     ///
     /// As for `adopt`. Unless it is adopted, the domain and its context are ours to end.
     unsafe fn with_domain(pd: NonNull<ibv_pd>, is_adopted: bool) -> Result<Self> {
-        let (library, forks) = (library()?, Process.forks());
+        let (library, birth) = (library()?, Birth::now());
         // SAFETY: a live domain points to its open context, and that to its device.
         let domain = unsafe {
             let context = NonNull::new_unchecked(pd.as_ref().context);
             let name = name_of(library, (*context.as_ptr()).device);
-            let (limits, born) = (ibv_device_attr::default(), forks.load(Ordering::Relaxed));
-            let mut domain = Domain { library, context, pd, limits, name, is_adopted, forks, born };
+            let limits = ibv_device_attr::default();
+            let mut domain = Domain { library, context, pd, limits, name, is_adopted, birth };
             status((library.ibv_query_device)(context.as_ptr(), &raw mut domain.limits)).or_error(
                 error!(Device, "cannot query the RDMA device: {os}; see the kernel's log"),
             )?;
@@ -172,7 +168,7 @@ impl Domain {
     /// True in a forked child, where using or ending a handle would change the parent's.
     #[inline]
     pub(super) fn is_inherited(&self) -> bool {
-        self.forks.load(Ordering::Relaxed) != self.born
+        self.birth.is_inherited()
     }
 
     /// The provider's functions, which the header's inline ones call.

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use rdmem_linux::{ErrorKind::*, Event, Ring};
-use rdmem_tests::{LIMIT, Pair, Transport, assert_error, blocks_out, done, filled, pattern};
+use rdmem_tests::{LIMIT, Pair, Transport, assert_error, blocks_out, done, filled, pattern, until};
 
 crate::over_every_transport!(
     messages_of_every_length_arrive_once_and_in_order_both_ways,
     a_full_ring_refuses_until_the_reader_makes_room,
+    a_sender_that_never_polls_keeps_sending,
     messages_sent_before_the_peer_left_are_still_delivered,
     a_reader_learns_of_a_lost_peer_behind_uncollected_notifications,
     a_blocked_writer_learns_that_the_reader_has_dropped_its_ring,
@@ -65,6 +66,24 @@ fn messages_of_every_length_arrive_once_and_in_order_both_ways(transport: Transp
             }
         });
     }
+}
+
+fn a_sender_that_never_polls_keeps_sending(transport: Transport) {
+    const MESSAGES: u16 = 600;
+    let mut pair = Pair::new(transport);
+    let (mut ours, mut theirs) = rings(&mut pair, 2 * usize::from(MESSAGES), 16);
+    let (mut sent, mut received, mut message) = (0, 0, [0; 2]);
+    until(|| {
+        sent += u16::from(
+            sent < MESSAGES && ours.try_send(&mut pair.sender, &sent.to_le_bytes()).is_ok(),
+        );
+        if theirs.try_recv(&mut pair.target, &mut message).unwrap().is_some() {
+            assert_eq!(u16::from_le_bytes(message), received);
+            received += 1;
+        }
+        (sent == MESSAGES).then_some(())
+    });
+    assert!(received >= MESSAGES - 256);
 }
 
 fn a_full_ring_refuses_until_the_reader_makes_room(transport: Transport) {

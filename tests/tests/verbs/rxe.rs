@@ -7,7 +7,7 @@ use rdmem_linux::verbs::DmaBuf;
 use rdmem_linux::{
     Access, Arena, ErrorKind::*, Event, METADATA, Remote, Result, Rights, Transports, Window,
 };
-use rdmem_tests::process::{Other, alone, in_forked_child};
+use rdmem_tests::process::{Other, alone, in_forked_child, status_kib};
 use rdmem_tests::{
     Finally, LIMIT, assert_error, blocks_out, contents, done, filled, flush, guest_shell, pattern,
     until,
@@ -18,12 +18,6 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 use crate::Side;
 
 const MIB: usize = 1 << 20;
-
-fn pinned_kib() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmPin:")).unwrap();
-    line.trim_end_matches("kB").trim().parse().unwrap()
-}
 
 #[test]
 #[ignore = "needs the guest; `tests/run guest` runs it"]
@@ -44,7 +38,7 @@ fn the_memlock_limit_is_named_with_the_need_and_the_remedy_and_nothing_stays_pin
                 OutOfMemory,
                 &[&format!("limit of {limit}:"), need, "ulimit -l"],
             );
-            assert_eq!(pinned_kib(), 0);
+            assert_eq!(status_kib("VmPin:"), 0);
         }
     });
 }

@@ -187,7 +187,8 @@ fn first(options: &Options) -> Result<()> {
         link.notify(0)?;
         second.swap(&bytes.to_le_bytes())?;
         // The answer comes once the file is in place.
-        let theirs = String::from_utf8_lossy(&second.swap(b"")?).into_owned();
+        let theirs = String::from_utf8_lossy(&second.swap(b"")?)
+            .replace(|it: char| it.is_control() && it != '\n', " ");
         let new = theirs.split_inclusive('\n').filter(|line| !ours.contains(line));
         Ok((bytes, [ours.as_str()].into_iter().chain(new).collect::<String>()))
     })?;
