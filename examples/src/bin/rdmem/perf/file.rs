@@ -58,7 +58,9 @@ fn reads_per_second(
     let blocks = file.metadata()?.len() as usize / bytes;
     ensure!(blocks > 0, "the file is shorter than {bytes} bytes; name a larger one");
     let net = Transports::open("shm")?;
-    let pool = net.arena().build()?.pool(bytes).align(4096).first_blocks(IN_FLIGHT).build()?;
+    // A disk takes a request in scattered small pages as many parts.
+    let arena = net.arena().placement("prefer-thp".parse()?).build()?;
+    let pool = arena.pool(bytes).align(4096).first_blocks(IN_FLIGHT).build()?;
     let mut queue = net.queue().depth(IN_FLIGHT).pieces_in_flight(IN_FLIGHT).build()?;
     let file = queue.adopt_file(file).mode(mode).via(driver).open()?;
     file.fallback().inspect(|why| eprintln!("rdmem: fell back to {}: {why}", file.driver()));
