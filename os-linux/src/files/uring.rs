@@ -301,7 +301,9 @@ unsafe impl Driver for Uring {
         self.submit();
         // SAFETY: only this driver uses the queue.
         let next = |ring: &Ring| unsafe { ring.ring.completion_shared() }.next();
-        while let Some(done) = self.ring().and_then(next) {
+        // A few at a time, so that the disk gets new work before the last is dealt with.
+        for _ in 0..MAX_DEFERRED {
+            let Some(done) = self.ring().and_then(next) else { break };
             self.complete(done.user_data(), done.result(), reports);
         }
         self.submit();
