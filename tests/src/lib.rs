@@ -104,3 +104,14 @@ impl Drop for Finally {
         guest_shell(self.0);
     }
 }
+
+/// Whether a test that needs this to work can run. If not, it says that the test is skipped, or
+/// fails if `RDMEM_NO_SKIPS` is set, as it is in CI.
+pub fn can_run<T>(trial: Result<T, Error>) -> bool {
+    let Err(error) = trial else { return true };
+    assert!(std::env::var_os("RDMEM_NO_SKIPS").is_none(), "{error}");
+    let line = format!("skipped {}: {error}\n", std::thread::current().name().unwrap_or("a test"));
+    // Unlike `eprintln`, this is not captured.
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+    false
+}

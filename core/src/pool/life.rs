@@ -17,8 +17,8 @@ use super::blocks::Blocks;
 use crate::budget::Member;
 use crate::buf::Home;
 use crate::meta::{self, Shared};
-use crate::sync::Apart;
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::{Apart, TurnGuard};
 use crate::{Result, StaticSource};
 
 /// `home` comes first, so that a buffer's pointer to it is a pointer to the whole.
@@ -84,6 +84,9 @@ impl Life {
 impl Drop for Life {
     fn drop(&mut self) {
         let Body { blocks, member, closed, pins, .. } = self.body();
+        // Once we have left, the budget could not get at what is idle. Under its turn, ours is free.
+        let trim = |mut growth: TurnGuard<'_, _>| blocks.trim(&mut growth, 0);
+        blocks.arena.budget().as_reclaim(|| blocks.growth.try_take().map(trim));
         // SAFETY: `new` joined this budget, and only this call leaves it.
         unsafe { blocks.arena.budget().leave(member) };
         let mut growth = blocks.growth.take(blocks.arena.meta());

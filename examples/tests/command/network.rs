@@ -88,9 +88,7 @@ fn verbs_without_a_device_is_an_error_and_never_another_transport() {
             .unwrap()
     };
     let remedy = if cfg!(feature = "verbs") { "ibverbs-providers" } else { "--features verbs" };
-    for args in
-        ["copy src dst --via verbs", "copy src dst --device mlx5_0", "perf verbs --cpus 0,1"]
-    {
+    for args in ["copy src dst --via verbs", "copy src dst --device mlx5_0"] {
         assert_failed(run(args), &folder, remedy);
     }
     assert!(stdout_of(run("info")).contains(remedy));

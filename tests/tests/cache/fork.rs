@@ -1,13 +1,13 @@
 use rdmem_linux::ErrorKind::*;
 use rdmem_linux::{Access, CacheBuilder};
 use rdmem_tests::assert_error;
-use rdmem_tests::process::{alone, in_forked_child};
+use rdmem_tests::process::in_forked_child;
 
-use crate::{Own, Rig, page};
+use crate::{Own, Rig, page, watching_alone};
 
 #[test]
 fn a_child_keeps_its_memory_is_refused_its_parents_cache_and_can_build_its_own() {
-    alone(|| {
+    watching_alone(|| {
         for settings in [|it| it, CacheBuilder::watched] {
             let (own, mut rig) = (Own::new(1), Rig::new(settings));
             let half =

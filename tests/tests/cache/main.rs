@@ -66,6 +66,17 @@ impl Drop for Own {
     }
 }
 
+/// Runs a test of watched mode in a process of its own. Most containers forbid userfaultfd.
+fn watching_alone(test: impl FnOnce()) {
+    rdmem_tests::process::alone(|| {
+        let (own, mut rig) = (Own::new(1), Rig::new(CacheBuilder::watched));
+        own.pages(&mut rig.reader, 0, 1).unwrap();
+        let trial = rig.cache.stats().last_unwatchable.map_or(Ok(()), Err);
+        drop((rig, own));
+        rdmem_tests::can_run(trial).then(test);
+    });
+}
+
 /// A cache over a mock device, with one reader.
 struct Rig {
     cache: Cache,

@@ -8,10 +8,9 @@ use rdmem_linux::{
     Access, Cache, CacheBuilder, CacheReader, Device, DeviceHandle, LocalKey, METADATA,
     Registration, RemoteKey, Result, Span,
 };
-use rdmem_tests::process::alone;
 use rustix::mm::{Advice, MapFlags, MremapFlags, madvise, mremap, mremap_fixed};
 
-use crate::{Own, Rig, page};
+use crate::{Own, Rig, page, watching_alone};
 
 /// Its handle for a range is the first word there.
 struct Remembering;
@@ -61,7 +60,7 @@ fn map_again(own: Own) -> Own {
 
 #[test]
 fn memory_that_is_mapped_again_is_registered_again_if_watched_or_invalidated() {
-    alone(|| {
+    watching_alone(|| {
         let (explicit, watched) = (Checker::new(|it| it), Checker::new(CacheBuilder::watched));
         let mut own = Own::new(1);
         for checker in [&watched, &explicit] {
@@ -82,7 +81,7 @@ fn memory_that_is_mapped_again_is_registered_again_if_watched_or_invalidated() {
 
 #[test]
 fn a_cache_that_slept_through_more_events_than_the_log_holds_is_not_stale() {
-    alone(|| {
+    watching_alone(|| {
         let [sleeper, busy] = [(); 2].map(|()| Checker::new(CacheBuilder::watched));
         let [mut asleep, mut awake] = [&sleeper, &busy].map(|it| it.cache.reader().unwrap());
         let (first, mut other) = (Own::new(1), Own::new(1));
@@ -98,7 +97,7 @@ fn a_cache_that_slept_through_more_events_than_the_log_holds_is_not_stale() {
 
 #[test]
 fn an_unmap_ends_the_watched_entries_that_it_touches_and_no_others() {
-    alone(|| {
+    watching_alone(|| {
         let (own, mut rig) = (Own::new(3), Rig::new(CacheBuilder::watched));
         (0..3).for_each(|first| drop(own.pages(&mut rig.reader, first, 1).unwrap()));
         drop(Own { start: own.start.wrapping_add(page()), bytes: page() });
@@ -174,7 +173,7 @@ fn race(trials: usize) {
 
 #[test]
 fn racing_threads_get_no_stale_hit() {
-    alone(|| race(20_000));
+    watching_alone(|| race(20_000));
 }
 
 #[test]

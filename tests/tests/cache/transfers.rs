@@ -1,17 +1,17 @@
 use rdmem_linux::ErrorKind::*;
 use rdmem_linux::mock::MockDevice;
 use rdmem_linux::{Access, CacheBuilder, Rights, Transports};
-use rdmem_tests::process::{Other, alone, deny_calls};
+use rdmem_tests::process::{Other, deny_calls};
 use rdmem_tests::{Pair, Transport, assert_error, contents, done, filled, pattern};
 use rustix::mm::{MprotectFlags, mprotect};
 
-use crate::{Own, Rig, page};
+use crate::{Own, Rig, page, watching_alone};
 
 #[test]
 fn a_hundred_thousand_adjacent_buffers_pass_through_a_thousand_keys() {
     const BYTES: usize = 256;
     let mappings = || std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
-    alone(|| {
+    watching_alone(|| {
         for settings in [|it| it, CacheBuilder::watched] {
             let mut rig = Rig::on(MockDevice::new().max_keys(1000), settings);
             let (own, mut pair) =

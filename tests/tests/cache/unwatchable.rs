@@ -5,7 +5,7 @@ use rdmem_tests::process::{alone, deny_calls};
 use rdmem_tests::{Pair, Transport, contents, done, pattern};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
-use crate::{Own, Rig, page};
+use crate::{Own, Rig, page, watching_alone};
 
 /// Two puts from a watched cache arrive, and each has a registration of its own.
 fn assert_sent_uncached(own: &Own, reason: &str) {
@@ -26,7 +26,7 @@ fn assert_sent_uncached(own: &Own, reason: &str) {
 
 #[test]
 fn shared_and_file_mappings_are_not_cached_even_as_part_of_a_range() {
-    alone(|| {
+    watching_alone(|| {
         assert_sent_uncached(&Own::map(ptr::null_mut(), page(), MapFlags::SHARED), "anonymous");
         for flags in [MapFlags::SHARED, MapFlags::PRIVATE] {
             let (own, file) = (Own::new(3), tempfile::tempfile().unwrap());

@@ -49,18 +49,10 @@ macro_rules! over_drivers {
     };
 }
 
-/// Most containers forbid io_uring. That is reported as a skip, unless CI has ruled it out.
+/// Most containers forbid io_uring.
 fn has_uring() -> bool {
     let mut queue = Transports::open("shm").unwrap().queue().build().unwrap();
-    let Err(error) = queue.file("/dev/null").via("uring").open() else { return true };
-    assert!(std::env::var_os("RDMEM_NO_SKIPS").is_none(), "{error}");
-    let name = std::thread::current().name().unwrap().to_owned();
-    std::io::Write::write_all(
-        &mut std::io::stderr(),
-        format!("skipped {name}: {error}\n").as_bytes(),
-    )
-    .unwrap();
-    false
+    rdmem_tests::can_run(queue.file("/dev/null").via("uring").open())
 }
 
 /// A queue, a heap and a folder on the disk that has the build.
