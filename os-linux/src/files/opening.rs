@@ -16,6 +16,7 @@ const USUAL_ALIGN: usize = 4096;
 pub(super) struct Opened {
     pub(super) fd: OwnedFd,
     pub(super) info: FileInfo,
+    pub(super) is_character_device: bool,
     /// `ulimit -f` when it was opened, if that applies.
     size_limit: u64,
 }
@@ -84,7 +85,8 @@ impl Opened {
         }
         let size_limit =
             getrlimit(Resource::Fsize).current.filter(|_| kind == FileType::RegularFile);
-        Ok(Self { fd, info, size_limit: size_limit.unwrap_or(u64::MAX) })
+        let is_character_device = kind == FileType::CharacterDevice;
+        Ok(Self { fd, info, is_character_device, size_limit: size_limit.unwrap_or(u64::MAX) })
     }
 
     /// The kernel would send a signal for this write, which ends most programs.

@@ -8,7 +8,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use io_uring::squeue::Entry;
+use io_uring::squeue::{Entry, Flags};
 use io_uring::types::{Fd, FsyncFlags};
 use io_uring::{IoUring, opcode};
 use rdmem_core::driver::{
@@ -142,9 +142,12 @@ impl Uring {
         }
         let (fd, is_read) = (Fd(file.fd.as_raw_fd()), piece.op() == Op::Read);
         let offset = if file.info.is_stream { u64::MAX } else { piece.offset() };
+        // The kernel tries a request on our own thread unless it is told not to. A terminal would
+        // block there, and a stream whose reader has left would raise `SIGPIPE`.
+        let needs_worker = file.info.is_stream && (!is_read || file.is_character_device);
         // SAFETY: the caller's duty.
-        unsafe {
-            Ok(match piece.segment_count() {
+        let entry = unsafe {
+            match piece.segment_count() {
                 0 if piece.op() == Op::SyncData => {
                     opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build()
                 }
@@ -176,8 +179,9 @@ impl Uring {
                             .build(),
                     }
                 }
-            })
-        }
+            }
+        };
+        Ok(entry.flags(if needs_worker { Flags::ASYNC } else { Flags::empty() }))
     }
 
     #[inline]

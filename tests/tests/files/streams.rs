@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use rdmem_linux::{ErrorKind::*, Event, FileMode, QueueExt};
-use rdmem_tests::process::sleeps_and_cpu_time;
+use rdmem_tests::process::{alone, sleeps_and_cpu_time};
 use rdmem_tests::{LIMIT, assert_error, done, pattern};
 
 use crate::{Rig, bytes_of};
@@ -14,6 +14,8 @@ crate::over_drivers!(kernel:
     long_writes_reach_a_slow_reader_in_order,
     a_waiting_read_sleeps_and_can_be_cancelled_timed_out_or_dropped,
     many_idle_pipes_hold_up_no_file,
+    a_terminal_that_takes_no_more_does_not_block_the_queue,
+    a_reader_that_has_left_gives_an_error_and_no_signal,
     a_read_outlives_the_thread_that_submitted_it,
 );
 
@@ -121,4 +123,27 @@ fn a_read_outlives_the_thread_that_submitted_it(driver: &'static str) {
     assert_ne!(unsafe { libc::poll(&raw mut watched, 1, 60_000) }, 0);
     let Event::Done(read) = queue.wait(LIMIT).unwrap() else { panic!() };
     assert_eq!((read.result().unwrap(), bytes_of(read)), (3, b"abc".into()));
+}
+
+fn a_terminal_that_takes_no_more_does_not_block_the_queue(driver: &'static str) {
+    let mut rig = Rig::new(driver);
+    let terminal = std::fs::File::options().read(true).write(true).open("/dev/ptmx").unwrap();
+    let file = rig.queue.adopt_file(&terminal).mode(FileMode::WRITE).via(driver).open().unwrap();
+    let buf = rig.buf(&[b'\n'; 1 << 20]);
+    rig.queue.write(buf, file.at(0)).submit().unwrap();
+    assert_error(rig.queue.wait(Duration::from_millis(50)), TimedOut, &[]);
+}
+
+fn a_reader_that_has_left_gives_an_error_and_no_signal(driver: &'static str) {
+    alone(|| {
+        // SAFETY: it installs no handler.
+        unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
+        let (mut rig, (reader, writer)) = (Rig::new(driver), std::io::pipe().unwrap());
+        let file = rig.queue.adopt_file(&writer).mode(FileMode::WRITE).via(driver).open().unwrap();
+        let buf = rig.buf(&[0; 1 << 20]);
+        rig.queue.write(buf, file.at(0)).submit().unwrap();
+        assert!(rig.queue.poll().is_none());
+        drop(reader);
+        assert_error(done(&mut rig.queue).result(), System, &["Broken pipe"]);
+    });
 }
