@@ -1,5 +1,7 @@
 //! `copy` with each driver and with direct I/O, and the section `file` of `perf`.
 
+use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
+
 use crate::*;
 
 /// A folder on the disk that has the build.
@@ -50,4 +52,21 @@ fn each_driver_copies_any_length_directly() {
     );
     let names: Vec<_> = text.lines().filter_map(|line| line.split('\t').nth(1)).collect();
     assert_eq!(names, ["direct-4k-random", "direct-1m-sequential", "cached-4k-random"]);
+}
+
+#[test]
+fn a_read_only_file_is_copied_directly() {
+    let folder = on_disk();
+    let (src, dst) = (folder.path().join("src"), folder.path().join("dst"));
+    fs::write(&src, random(5000)).unwrap();
+    fs::set_permissions(&src, PermissionsExt::from_mode(0o400)).unwrap();
+    let mut command = rdmem(folder.path(), &["copy", "src", "dst", "--direct"]);
+    let copy = move || {
+        // Root may write to anything. The set is this thread's, and its children's.
+        remove_capability_from_bounding_set(CapabilitySet::DAC_OVERRIDE).ok();
+        command.output().unwrap()
+    };
+    let output = std::thread::spawn(copy).join().unwrap();
+    assert!(output.status.success() && fs::read(&dst).unwrap() == random(5000), "{output:?}");
+    assert_eq!(dst.metadata().unwrap().permissions().mode() & 0o777, 0o400);
 }

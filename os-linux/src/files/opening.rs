@@ -60,7 +60,8 @@ impl Opened {
                 // SAFETY: `FileName` promises that it is open during this call.
                 let theirs = unsafe { BorrowedFd::borrow_raw(handle as _) };
                 check_allows(theirs, mode)?;
-                match mode.contains(FileMode::DIRECT) && !is_stream(theirs)? {
+                let is_direct = fs::fcntl_getfl(theirs).is_ok_and(|it| it.contains(OFlags::DIRECT));
+                match mode.contains(FileMode::DIRECT) && !is_direct && !is_stream(theirs)? {
                     // A copy would share its flags with the original.
                     true => open(format!("/proc/self/fd/{}", theirs.as_raw_fd()).as_bytes()),
                     false => rustix::io::fcntl_dupfd_cloexec(theirs, 0),

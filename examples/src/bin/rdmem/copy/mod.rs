@@ -16,6 +16,7 @@ use rdmem_linux::{
     Arena, ErrorKind, FileMode, MemoryKind, OpenFile, PageSize, Placement, Pool, Queue, QueueExt,
     Rights, Transports, Wish,
 };
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
 use crate::link::{Link, with_second};
 use crate::network::{Network, serve};
@@ -70,8 +71,15 @@ impl Options {
     ) -> Result<OpenFile> {
         let mut adopt = |mode| queue.adopt_file(file).mode(mode).via(&self.files).open();
         // Padding the last block would overwrite what follows it on a device.
-        let may_pad = mode == FileMode::READ || file.metadata()?.is_file();
-        let direct = (self.direct && may_pad).then(|| adopt(mode | FileMode::DIRECT));
+        let (is_file, flags) = (file.metadata()?.is_file(), fcntl_getfl(file)?);
+        let may_pad = mode == FileMode::READ || is_file;
+        if self.direct && is_file {
+            // The queue would open it again, which a new file that is read-only does not allow.
+            fcntl_setfl(file, flags | OFlags::DIRECT).ok();
+        }
+        let may_be_direct = !is_file || fcntl_getfl(file)?.contains(OFlags::DIRECT);
+        let direct =
+            (self.direct && may_pad && may_be_direct).then(|| adopt(mode | FileMode::DIRECT));
         let file = match direct
             .filter(|it| it.as_ref().err().is_none_or(|it| it.kind() != ErrorKind::Unsupported))
         {
@@ -79,6 +87,7 @@ impl Options {
             None => {
                 let which = if mode == FileMode::READ { "source" } else { "destination" };
                 if self.direct {
+                    fcntl_setfl(file, flags)?;
                     *notes +=
                         &format!("rdmem: the {which} has no direct I/O, so it got ordinary I/O\n");
                 }
