@@ -75,7 +75,7 @@ impl Opened {
         info.is_stream = is_stream(fd.as_fd())?;
         // On a pipe the flag means something else.
         if mode.contains(FileMode::DIRECT) || (flags.contains(OFlags::DIRECT) && !info.is_stream) {
-            let aligns = (!info.is_stream).then(|| make_direct(&fd, flags)).flatten();
+            let aligns = (!info.is_stream).then(|| make_direct(&fd, kind, flags)).flatten();
             (info.memory_align, info.offset_align) = aligns.ok_or(error!(
                 Unsupported,
                 "this file has no direct I/O; leave that out, or use a disk's file system"
@@ -122,14 +122,15 @@ fn check_allows(fd: BorrowedFd<'_>, mode: FileMode) -> Result<()> {
 }
 
 /// Returns the alignments of memory and of offsets, if the I/O will really be direct.
-fn make_direct(fd: &OwnedFd, flags: OFlags) -> Option<(usize, usize)> {
+fn make_direct(fd: &OwnedFd, kind: FileType, flags: OFlags) -> Option<(usize, usize)> {
     fs::fcntl_setfl(fd, flags | OFlags::DIRECT).ok()?;
     let found = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok();
     match found.filter(|it| it.stx_mask & StatxFlags::DIOALIGN.bits() != 0) {
         Some(it) => (it.stx_dio_offset_align > 0)
             .then_some((it.stx_dio_mem_align as _, it.stx_dio_offset_align as _)),
-        // tmpfs takes the flag, and has only the page cache.
-        None => (fs::fstatfs(fd).ok()?.f_type != libc::TMPFS_MAGIC as _)
+        // tmpfs takes the flag, and has only the page cache. A disk's node lies on one too.
+        None => (kind == FileType::BlockDevice
+            || fs::fstatfs(fd).ok()?.f_type != libc::TMPFS_MAGIC as _)
             .then_some((USUAL_ALIGN, USUAL_ALIGN)),
     }
 }
