@@ -36,6 +36,11 @@ pub(super) struct Uring {
     birth: Birth,
     /// By their slots, less `first_file`.
     files: Vec<Option<Opened>>,
+    /// In the same order, the pieces that each has out, unless it is a stream.
+    pieces_out: Vec<usize>,
+    /// The files that have any. They divide `shared_slots`, past which each may have one more.
+    busy_files: usize,
+    shared_slots: usize,
     first_file: usize,
     slots: Vec<Slot>,
     vacant: Vec<usize>,
@@ -76,6 +81,9 @@ impl Uring {
             fixed: fixed.clone(),
             birth: Birth::now(),
             files: Vec::new(),
+            pieces_out: Vec::new(),
+            busy_files: 0,
+            shared_slots: 0,
             first_file: 0,
             slots: Vec::new(),
             vacant: Vec::new(),
@@ -198,7 +206,8 @@ impl Uring {
         let index = (data & !CANCEL) as usize;
         let slot = &mut self.slots[index];
         if let Some(piece) = slot.piece.as_ref().filter(|_| data & CANCEL == 0) {
-            let file = self.files[piece.peer().index() - self.first_file].as_ref();
+            let place = piece.peer().index() - self.first_file;
+            let file = self.files[place].as_ref();
             let answer = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
             match file.filter(|it| it.info.is_stream && !slot.is_cancelled) {
                 // A descriptor that does not block would be tried again without a pause.
@@ -213,6 +222,8 @@ impl Uring {
                 _ => report(reports, piece, answer),
             }
             slot.piece = None;
+            self.busy_files -= usize::from(self.pieces_out[place] == 1);
+            self.pieces_out[place] = self.pieces_out[place].saturating_sub(1);
         }
         slot.completions -= 1;
         if slot.completions == 0 {
@@ -232,8 +243,9 @@ unsafe impl Driver for Uring {
     fn attach(&mut self, capacity: &Capacity) -> Result<()> {
         self.first_file = capacity.peers;
         // A window for each of four files. Streams, which may wait for ever, take one slot each.
-        self.max_slots =
-            (4 * capacity.pieces_per_file + capacity.files).min(capacity.pieces).min(MAX_SLOTS);
+        let own_slots = capacity.files.min(MAX_SLOTS / 2);
+        self.shared_slots = (4 * capacity.pieces_per_file).min(MAX_SLOTS - own_slots);
+        self.max_slots = (self.shared_slots + capacity.files).min(capacity.pieces).min(MAX_SLOTS);
         Ok(())
     }
 
@@ -254,6 +266,7 @@ unsafe impl Driver for Uring {
         }
         let place = slot.index() - self.first_file;
         self.files.resize_with(self.files.len().max(place + 1), || None);
+        self.pieces_out.resize(self.files.len(), 0);
         Ok(Some(self.files[place].insert(Opened::new(name, mode)?).info))
     }
 
@@ -264,7 +277,9 @@ unsafe impl Driver for Uring {
 
     fn start(&mut self, work: &mut Work<'_>) {
         let file = work.peer().index() - self.first_file;
+        let counts = self.files[file].as_ref().is_some_and(|it| !it.info.is_stream);
         while self.ring().is_some()
+            && self.pieces_out[file] * self.busy_files < self.shared_slots
             && let Some(slot) = self.vacant_slot()
             && let Some(piece) = work.next()
         {
@@ -272,6 +287,8 @@ unsafe impl Driver for Uring {
             match self.failure.map_or_else(|| unsafe { self.entry_for(&piece, file, slot) }, Err) {
                 Ok(entry) => {
                     self.vacant.pop();
+                    self.busy_files += usize::from(counts && self.pieces_out[file] == 0);
+                    self.pieces_out[file] += usize::from(counts);
                     (self.slots[slot].piece, self.slots[slot].completions) = (Some(piece), 1);
                     // SAFETY: the slot keeps its list, and the queue the piece's memory and its file.
                     unsafe { self.push(&entry.user_data(slot as u64)) };

@@ -13,6 +13,7 @@ use crate::{BOTH, Rig, bytes_of, has_uring};
 
 crate::over_drivers!(kernel:
     a_forked_child_leaves_its_parents_requests_alone,
+    long_requests_to_many_files_do_not_starve_another,
     nothing_stays_open,
 );
 
@@ -140,6 +141,16 @@ fn a_forked_child_leaves_its_parents_requests_alone(driver: &'static str) {
         });
         assert!(bytes_of(done(&mut inherited.unwrap())) == pattern(1, 5000));
     });
+}
+
+fn long_requests_to_many_files_do_not_starve_another(driver: &'static str) {
+    let mut rig = Rig::with(driver, |queue| queue.pieces_in_flight(16).max_files(8));
+    let files = [(); 8].map(|()| rig.file(b"abc", FileMode::READ));
+    for (tag, file) in files.into_iter().enumerate() {
+        let batch = rig.batch(&[0], (0..if tag == 7 { 10 } else { 20_000 }).map(|_| (0, 1, 0)));
+        rig.queue.read(batch, file.at(0)).tag(tag as u64).submit().unwrap();
+    }
+    assert_eq!(done(&mut rig.queue).tag(), 7);
 }
 
 fn nothing_stays_open(driver: &'static str) {
