@@ -134,7 +134,8 @@ impl Engine {
         let remote = RemoteSlot(job.import.map_or(0, |import| import.index() as u32));
         let peer = PeerSlot(lane_id.index() as u32);
         flight.piece = Piece { id: flight.piece.id, op, peer, remote, part, ..Piece::default() };
-        if lane.file.is_some() {
+        if let Some(file) = &mut lane.file {
+            file.is_serial = file.info.is_stream || part.bytes == 0;
             job.gather(&mut flight.piece, self.max_segments, lane.max_piece_bytes);
         }
         job.plan.refill(&job.held);
@@ -154,7 +155,7 @@ impl Engine {
             let id = lane.waiting.first?;
             let job = &self.jobs[id];
             let has_room = match &lane.file {
-                Some(file) => lane.flights < if file.info.is_stream { 1 } else { self.window },
+                Some(file) => lane.flights < if file.is_serial { 1 } else { self.window },
                 // The first piece of each request is exempt, so that `depth` small ones can be out.
                 None => job.descriptor.pieces_out == 0 || lane.flights < self.window,
             };

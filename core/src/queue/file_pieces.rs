@@ -13,11 +13,13 @@ pub(super) struct FileState {
     pub(super) info: FileInfo,
     mode: FileMode,
     sync_error: Option<Error>,
+    /// Whether the next piece must wait for the last: that was a sync, or this is a stream.
+    pub(super) is_serial: bool,
 }
 
 impl FileState {
     pub(super) fn new(info: FileInfo, mode: FileMode) -> Self {
-        Self { info, mode, sync_error: None }
+        Self { info, mode, sync_error: None, is_serial: false }
     }
 
     /// Checks a request whose `parts` lie from `base` on, and reach no further than `end` past it.

@@ -143,8 +143,8 @@ impl Queue {
         self.request(local, Op::Write, Aim::File(to))
     }
 
-    /// Does `fsync` after all earlier requests to the file. Once one has failed, so does every
-    /// later one, since the system may have dropped the bytes.
+    /// Does `fsync` after all earlier requests to the file, and before any later one. Once a sync
+    /// has failed, so does every later one, since the system may have dropped the bytes.
     pub fn sync(&mut self, file: OpenFile) -> Request<'_, ()> {
         self.request((), Op::Sync, Aim::File(file.start))
     }

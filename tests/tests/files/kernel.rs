@@ -235,3 +235,17 @@ fn pieces_merge_up_to_the_limits_and_the_window_refills_as_each_one_ends() {
         assert_error(rig.queue.sync(file).run().unwrap().result(), Device, &["lost"])
     });
 }
+
+#[test]
+fn nothing_is_in_flight_beside_a_sync() {
+    let recorder = Recorder { has_synced: true, ..Recorder::default() };
+    let polls = recorder.polls.clone();
+    let mut rig = Rig::with("auto", |queue| queue.driver(recorder));
+    let file = rig.queue.file("recorded").mode(BOTH).open().unwrap();
+    let block = rig.buf(b"abc").share().unwrap();
+    rig.queue.write(block.clone(), file.at(0)).submit().unwrap();
+    rig.queue.sync(file).submit().unwrap();
+    (1..3).for_each(|k| _ = rig.queue.write(block.clone(), file.at(3 * k)).submit().unwrap());
+    (0..4).for_each(|_| _ = done(&mut rig.queue).result().unwrap());
+    assert_eq!(*polls.lock().unwrap(), [&[1][..], &[0], &[1, 1], &[1]]);
+}
