@@ -49,6 +49,8 @@ pub(super) struct Uring {
     unsubmitted: VecDeque<u64>,
     /// Why the kernel takes no more.
     failure: Option<Error>,
+    /// Whether the queue may sleep before its next poll, so that nothing can be left to that.
+    is_armed: bool,
 }
 
 #[derive(Default)]
@@ -90,6 +92,7 @@ impl Uring {
             max_slots: 0,
             unsubmitted: VecDeque::new(),
             failure: None,
+            is_armed: false,
         }
     }
 
@@ -296,7 +299,7 @@ unsafe impl Driver for Uring {
                 Err(error) => work.reports().finish(piece.id(), Err(error)),
             }
         }
-        if self.unsubmitted.len() >= MAX_DEFERRED || !work.may_defer() {
+        if self.unsubmitted.len() >= MAX_DEFERRED || self.is_armed || !work.may_defer() {
             self.submit();
         }
     }
@@ -342,9 +345,14 @@ unsafe impl Driver for Uring {
 
     /// The poll that follows may leave entries that the kernel had no room for.
     fn arm(&mut self) -> Option<Duration> {
+        self.is_armed = true;
         self.submit();
         let nap = Duration::from_millis(if self.unsubmitted.is_empty() { 1000 } else { 1 });
         (self.vacant.len() < self.slots.len()).then_some(nap)
+    }
+
+    fn disarm(&mut self) {
+        self.is_armed = false;
     }
 }
 
