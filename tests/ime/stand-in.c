@@ -24,9 +24,10 @@ struct job {
 };
 
 static atomic_uint starts, turns;
+static pid_t starter;
 
-void ime_native_init(void) { starts++; }
-int ime_native_finalize(void) { return 0; }
+void ime_native_init(void) { starts++; starter = getpid(); }
+int ime_native_finalize(void) { return getpid() == starter ? 0 : (abort(), -1); }
 int ime_native_close(int fd) { return close(fd - SHIFT); }
 int ime_native_fsync(int fd) { return fsync(fd - SHIFT); }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/types.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include <ime_native.h>
 
@@ -17,7 +18,14 @@ struct request {
     Answer *answer;
 };
 
-static void finish(void) { ime_native_finalize(); }
+static pid_t starter;
+
+/* A forked child inherits this handler, and none of IME's threads. */
+static void finish(void)
+{
+    if (getpid() == starter)
+        ime_native_finalize();
+}
 
 static void completed(struct ime_aiocb *block, int error, ssize_t bytes)
 {
@@ -26,6 +34,7 @@ static void completed(struct ime_aiocb *block, int error, ssize_t bytes)
 
 void rdmem_ime_start(void)
 {
+    starter = getpid();
     ime_native_init();
     atexit(finish);
 }

@@ -5,14 +5,14 @@
 use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::NonNull;
-use std::sync::{Arc, Once};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rdmem_core::driver::{
     Driver, DriverInfo, FileInfo, FileMode, FileName, Op, PeerSlot, Piece, Reports, WaitHandle,
     Work,
 };
-use rdmem_core::{Error, ErrorKind, Result};
+use rdmem_core::{Error, ErrorKind, Result, ensure};
 use rustix::io::Errno;
 
 use super::mailbox::Mailbox;
@@ -173,8 +173,16 @@ unsafe impl Driver for Ime {
         if self.answers.is_none() {
             self.answers = Some((Arc::new(Mailbox::new(128)?), Birth::now()));
         }
-        static START: Once = Once::new();
-        START.call_once(|| rdmem_ime_start());
+        static START: OnceLock<Birth> = OnceLock::new();
+        let start = START.get_or_init(|| {
+            rdmem_ime_start();
+            Birth::now()
+        });
+        ensure!(
+            !start.is_inherited(),
+            Unsupported,
+            "IME was started before this process was forked; fork before opening an `ime:` path"
+        );
         // SAFETY: the path is a string.
         let fd = unsafe { rdmem_ime_open(path.as_ptr(), flags_of(mode).bits() as c_int) };
         self.files.insert(slot, check(fd.max(-1)).or_error(cannot_open())?);

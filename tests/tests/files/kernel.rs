@@ -143,6 +143,19 @@ fn a_forked_child_leaves_its_parents_requests_alone(driver: &'static str) {
     });
 }
 
+#[test]
+#[cfg(feature = "ime")]
+fn a_forked_child_neither_uses_nor_ends_its_parents_ime() {
+    alone(|| {
+        Rig::new("ime").file(b"", BOTH);
+        in_forked_child(|| {
+            let opened = Rig::new("ime").try_open("/dev/null".as_ref(), BOTH);
+            assert_error(opened, Unsupported, &["fork"]);
+            std::process::exit(0);
+        });
+    });
+}
+
 fn long_requests_to_many_files_do_not_starve_another(driver: &'static str) {
     let mut rig = Rig::with(driver, |queue| queue.pieces_in_flight(16).max_files(8));
     let files = [(); 8].map(|()| rig.file(b"abc", FileMode::READ));
