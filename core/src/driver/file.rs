@@ -25,7 +25,12 @@ pub enum FileName<'a> {
     /// A path, in the bytes of the system's `OsStr`.
     Path(&'a [u8]),
     /// A descriptor or a handle that is open during the call. The driver makes its own copy.
-    Handle(isize),
+    /// Only the queue can make this, so safe code cannot pass off any number as one.
+    #[non_exhaustive]
+    Handle {
+        /// Its number.
+        raw: isize,
+    },
 }
 
 /// What a driver has found out about a file that it has opened.

@@ -208,13 +208,14 @@ impl Piece {
         self.part.bytes + self.more_bytes
     }
 
-    /// The first local byte, for a device to use.
+    /// The first local byte, for a device to use. [`bytes`](Self::bytes) follow it only if the
+    /// piece has one segment.
     #[inline]
     pub fn local(&self) -> NonNull<u8> {
         self.part.start
     }
 
-    /// The first local byte, or an error to finish the piece with if the CPU cannot address it.
+    /// As [`local`](Self::local), or an error to finish the piece with if the CPU cannot address it.
     ///
     /// # Safety
     ///

@@ -118,7 +118,7 @@ impl Queue {
     /// The handle stays open for as long as the builder lives.
     #[doc(hidden)]
     pub unsafe fn file_by_handle(&mut self, handle: isize) -> FileBuilder<'_> {
-        FileBuilder { name: FileName::Handle(handle), ..self.file_by_bytes(b"") }
+        FileBuilder { name: FileName::Handle { raw: handle }, ..self.file_by_bytes(b"") }
     }
 
     /// Closes a file once the requests that it has been given are done. Only a sync reports

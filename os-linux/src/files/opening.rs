@@ -56,9 +56,9 @@ impl Opened {
         let open = |path: &[u8]| retry_on_intr(|| fs::open(path, flags, Mode::from(0o666)));
         let fd = match name {
             FileName::Path(path) => open(path),
-            FileName::Handle(handle) => {
+            FileName::Handle { raw, .. } => {
                 // SAFETY: `FileName` promises that it is open during this call.
-                let theirs = unsafe { BorrowedFd::borrow_raw(handle as _) };
+                let theirs = unsafe { BorrowedFd::borrow_raw(raw as _) };
                 check_allows(theirs, mode)?;
                 let is_direct = fs::fcntl_getfl(theirs).is_ok_and(|it| it.contains(OFlags::DIRECT));
                 match mode.contains(FileMode::DIRECT) && !is_direct && !is_stream(theirs)? {
