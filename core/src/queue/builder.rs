@@ -145,7 +145,7 @@ impl QueueBuilder {
         self
     }
 
-    /// Makes the queue. Its requests allocate nothing after this.
+    /// Makes the queue. Its requests to peers allocate nothing after this.
     pub fn build(self) -> Result<Queue> {
         let Self { depth, window, peers, files, segments, windows, remotes, .. } = self;
         let Parts { meta, mut waiter, mut transports } = self.parts?;

@@ -327,12 +327,20 @@ impl Engine {
                 continue;
             }
             job.deadline = None;
-            let cause = error!(
-                DeadlinePassed,
-                "the request's deadline passed after {} bytes: the peer is slow or stopped, \
-                 and not known to be dead; retry with more time, or disconnect it",
-                job.descriptor.bytes
-            );
+            let cause = match job.lane.is_some_and(|lane| self.lanes[lane].file.is_some()) {
+                true => error!(
+                    DeadlinePassed,
+                    "the request's deadline passed after {} bytes: the disk or the stream is slow; \
+                     retry with more time",
+                    job.descriptor.bytes
+                ),
+                false => error!(
+                    DeadlinePassed,
+                    "the request's deadline passed after {} bytes: the peer is slow or stopped, \
+                     and not known to be dead; retry with more time, or disconnect it",
+                    job.descriptor.bytes
+                ),
+            };
             self.stop(id, cause);
             let job = &self.jobs[id];
             if job.descriptor.state() != State::Done && job.audience == Audience::User {

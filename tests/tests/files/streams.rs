@@ -85,7 +85,7 @@ fn a_waiting_read_sleeps_and_can_be_cancelled_timed_out_or_dropped(driver: &'sta
         assert_eq!((read.bytes(), &bytes_of(read)[..3]), (3, &b"abc"[..]));
 
         let late = queue.read(buf(), file.at(0)).deadline(Duration::from_millis(5)).run().unwrap();
-        assert_error(late.result(), DeadlinePassed, &[]);
+        assert_error(late.result(), DeadlinePassed, &["stream"]);
         queue.read(buf(), file.at(0)).submit().unwrap();
         assert!(queue.poll().is_none());
         queue.close(LIMIT).unwrap();
