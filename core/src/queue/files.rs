@@ -118,7 +118,7 @@ impl Queue {
     /// The handle stays open for as long as the builder lives.
     #[doc(hidden)]
     pub unsafe fn file_by_handle(&mut self, handle: isize) -> FileBuilder<'_> {
-        FileBuilder { name: FileName::Handle(handle), ..self.file_by_bytes(b"") }
+        FileBuilder { name: FileName::Handle { raw: handle }, ..self.file_by_bytes(b"") }
     }
 
     /// Closes a file once the requests that it has been given are done. Only a sync reports
@@ -143,8 +143,8 @@ impl Queue {
         self.request(local, Op::Write, Aim::File(to))
     }
 
-    /// Does `fsync` after all earlier requests to the file. Once one has failed, so does every
-    /// later one, since the system may have dropped the bytes.
+    /// Does `fsync` after all earlier requests to the file, and before any later one. Once a sync
+    /// has failed, so does every later one, since the system may have dropped the bytes.
     pub fn sync(&mut self, file: OpenFile) -> Request<'_, ()> {
         self.request((), Op::Sync, Aim::File(file.start))
     }

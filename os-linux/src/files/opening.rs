@@ -16,6 +16,7 @@ const USUAL_ALIGN: usize = 4096;
 pub(super) struct Opened {
     pub(super) fd: OwnedFd,
     pub(super) info: FileInfo,
+    pub(super) is_character_device: bool,
     /// `ulimit -f` when it was opened, if that applies.
     size_limit: u64,
 }
@@ -55,11 +56,12 @@ impl Opened {
         let open = |path: &[u8]| retry_on_intr(|| fs::open(path, flags, Mode::from(0o666)));
         let fd = match name {
             FileName::Path(path) => open(path),
-            FileName::Handle(handle) => {
+            FileName::Handle { raw, .. } => {
                 // SAFETY: `FileName` promises that it is open during this call.
-                let theirs = unsafe { BorrowedFd::borrow_raw(handle as _) };
+                let theirs = unsafe { BorrowedFd::borrow_raw(raw as _) };
                 check_allows(theirs, mode)?;
-                match mode.contains(FileMode::DIRECT) && !is_stream(theirs)? {
+                let is_direct = fs::fcntl_getfl(theirs).is_ok_and(|it| it.contains(OFlags::DIRECT));
+                match mode.contains(FileMode::DIRECT) && !is_direct && !is_stream(theirs)? {
                     // A copy would share its flags with the original.
                     true => open(format!("/proc/self/fd/{}", theirs.as_raw_fd()).as_bytes()),
                     false => rustix::io::fcntl_dupfd_cloexec(theirs, 0),
@@ -73,7 +75,7 @@ impl Opened {
         info.is_stream = is_stream(fd.as_fd())?;
         // On a pipe the flag means something else.
         if mode.contains(FileMode::DIRECT) || (flags.contains(OFlags::DIRECT) && !info.is_stream) {
-            let aligns = (!info.is_stream).then(|| make_direct(&fd, flags)).flatten();
+            let aligns = (!info.is_stream).then(|| make_direct(&fd, kind, flags)).flatten();
             (info.memory_align, info.offset_align) = aligns.ok_or(error!(
                 Unsupported,
                 "this file has no direct I/O; leave that out, or use a disk's file system"
@@ -84,7 +86,8 @@ impl Opened {
         }
         let size_limit =
             getrlimit(Resource::Fsize).current.filter(|_| kind == FileType::RegularFile);
-        Ok(Self { fd, info, size_limit: size_limit.unwrap_or(u64::MAX) })
+        let is_character_device = kind == FileType::CharacterDevice;
+        Ok(Self { fd, info, is_character_device, size_limit: size_limit.unwrap_or(u64::MAX) })
     }
 
     /// The kernel would send a signal for this write, which ends most programs.
@@ -119,14 +122,15 @@ fn check_allows(fd: BorrowedFd<'_>, mode: FileMode) -> Result<()> {
 }
 
 /// Returns the alignments of memory and of offsets, if the I/O will really be direct.
-fn make_direct(fd: &OwnedFd, flags: OFlags) -> Option<(usize, usize)> {
+fn make_direct(fd: &OwnedFd, kind: FileType, flags: OFlags) -> Option<(usize, usize)> {
     fs::fcntl_setfl(fd, flags | OFlags::DIRECT).ok()?;
     let found = fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN).ok();
     match found.filter(|it| it.stx_mask & StatxFlags::DIOALIGN.bits() != 0) {
         Some(it) => (it.stx_dio_offset_align > 0)
             .then_some((it.stx_dio_mem_align as _, it.stx_dio_offset_align as _)),
-        // tmpfs takes the flag, and has only the page cache.
-        None => (fs::fstatfs(fd).ok()?.f_type != libc::TMPFS_MAGIC as _)
+        // tmpfs takes the flag, and has only the page cache. A disk's node lies on one too.
+        None => (kind == FileType::BlockDevice
+            || fs::fstatfs(fd).ok()?.f_type != libc::TMPFS_MAGIC as _)
             .then_some((USUAL_ALIGN, USUAL_ALIGN)),
     }
 }

@@ -13,6 +13,7 @@ use crate::{BOTH, Rig, bytes_of, has_uring};
 
 crate::over_drivers!(kernel:
     a_forked_child_leaves_its_parents_requests_alone,
+    long_requests_to_many_files_do_not_starve_another,
     nothing_stays_open,
 );
 
@@ -142,6 +143,29 @@ fn a_forked_child_leaves_its_parents_requests_alone(driver: &'static str) {
     });
 }
 
+#[test]
+#[cfg(feature = "ime")]
+fn a_forked_child_neither_uses_nor_ends_its_parents_ime() {
+    alone(|| {
+        Rig::new("ime").file(b"", BOTH);
+        in_forked_child(|| {
+            let opened = Rig::new("ime").try_open("/dev/null".as_ref(), BOTH);
+            assert_error(opened, Unsupported, &["fork"]);
+            std::process::exit(0);
+        });
+    });
+}
+
+fn long_requests_to_many_files_do_not_starve_another(driver: &'static str) {
+    let mut rig = Rig::with(driver, |queue| queue.pieces_in_flight(16).max_files(8));
+    let files = [(); 8].map(|()| rig.file(b"abc", FileMode::READ));
+    for (tag, file) in files.into_iter().enumerate() {
+        let batch = rig.batch(&[0], (0..if tag == 7 { 10 } else { 20_000 }).map(|_| (0, 1, 0)));
+        rig.queue.read(batch, file.at(0)).tag(tag as u64).submit().unwrap();
+    }
+    assert_eq!(done(&mut rig.queue).tag(), 7);
+}
+
 fn nothing_stays_open(driver: &'static str) {
     let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
     alone(|| {
@@ -223,4 +247,18 @@ fn pieces_merge_up_to_the_limits_and_the_window_refills_as_each_one_ends() {
     (0..2).for_each(|_| {
         assert_error(rig.queue.sync(file).run().unwrap().result(), Device, &["lost"])
     });
+}
+
+#[test]
+fn nothing_is_in_flight_beside_a_sync() {
+    let recorder = Recorder { has_synced: true, ..Recorder::default() };
+    let polls = recorder.polls.clone();
+    let mut rig = Rig::with("auto", |queue| queue.driver(recorder));
+    let file = rig.queue.file("recorded").mode(BOTH).open().unwrap();
+    let block = rig.buf(b"abc").share().unwrap();
+    rig.queue.write(block.clone(), file.at(0)).submit().unwrap();
+    rig.queue.sync(file).submit().unwrap();
+    (1..3).for_each(|k| _ = rig.queue.write(block.clone(), file.at(3 * k)).submit().unwrap());
+    (0..4).for_each(|_| _ = done(&mut rig.queue).result().unwrap());
+    assert_eq!(*polls.lock().unwrap(), [&[1][..], &[0], &[1, 1], &[1]]);
 }
