@@ -7,6 +7,7 @@ use rdmem_core::shm::ShmDriver;
 use rdmem_core::{
     Arena, ArenaBuilder, Cache, CacheBuilder, DeviceHandle, Queue, QueueBuilder, Result, error,
 };
+use rustix::process::{Resource, getrlimit};
 
 use crate::files::{self, FixedBuffers};
 use crate::os::random;
@@ -88,8 +89,11 @@ impl Transports {
     /// Starts an arena whose buffers can be used and exposed over these transports.
     pub fn arena(&self) -> ArenaBuilder<Pages> {
         let pages = if self.has_shm { Pages::shared() } else { Pages::private() };
-        // An arena takes 8 devices. With as many NICs, files do without fixed buffers.
-        let devices = self.devices().chain([&self.fixed.device]).take(8);
+        // Files can do without fixed buffers, so those get neither the locked memory that a NIC may
+        // need, nor one of its 8 places in the arena.
+        let can_lock =
+            self.devices().next().is_none() || getrlimit(Resource::Memlock).current.is_none();
+        let devices = self.devices().chain(can_lock.then_some(&self.fixed.device)).take(8);
         devices.fold(Arena::builder(METADATA, pages), ArenaBuilder::device)
     }
 

@@ -92,7 +92,8 @@ fn pinned_kib() -> usize {
     let text: String =
         infos.filter_map(|it| std::fs::read_to_string(it.unwrap().path()).ok()).collect();
     let bytes = |line: &str| line.split_once(": 0x")?.1.split_once('/')?.1.parse::<usize>().ok();
-    text.lines().filter_map(bytes).sum::<usize>() / 1024
+    // Some kernels list an empty place with an impossible length.
+    text.lines().filter_map(bytes).filter(|&bytes| bytes <= 1 << 30).sum::<usize>() / 1024
 }
 
 #[test]

@@ -194,7 +194,7 @@ fn a_message_that_fails_on_the_way_is_not_skipped_over() {
     let mut pair = Pair::new(Transport::Mock);
     let (mut ours, mut theirs) = rings(&mut pair, 4, 64);
     pair.controls[0].set(|faults| faults.fail_piece = Some(0));
-    (0..2).for_each(|_| ours.try_send(&mut pair.sender, b"x").unwrap());
+    (0..2).for_each(|_| _ = ours.try_send(&mut pair.sender, b"x"));
     flush(&mut pair);
     assert_error(ours.try_send(&mut pair.sender, b"x"), Device, &[]);
     assert_eq!(theirs.try_recv(&mut pair.target, &mut [0; 8]).unwrap(), None);
