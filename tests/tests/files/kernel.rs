@@ -93,7 +93,7 @@ fn pinned_kib() -> usize {
         infos.filter_map(|it| std::fs::read_to_string(it.unwrap().path()).ok()).collect();
     let bytes = |line: &str| line.split_once(": 0x")?.1.split_once('/')?.1.parse::<usize>().ok();
     // Some kernels list an empty place with an impossible length.
-    text.lines().filter_map(bytes).filter(|&bytes| bytes <= 1 << 30).sum::<usize>() / 1024
+    text.lines().filter_map(bytes).filter(|bytes| bytes % 4096 == 0).sum::<usize>() / 1024
 }
 
 #[test]
