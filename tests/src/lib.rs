@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod counting;
 mod pair;
 pub mod process;
 
@@ -87,9 +88,14 @@ pub fn static_slice(bytes: usize) -> &'static mut [u8] {
     vec![0; bytes].leak()
 }
 
+/// Guards a test that changes the machine, or needs what only the guest has.
+pub fn assert_in_guest() {
+    assert!(std::env::var_os("RDMEM_GUEST").is_some(), "run this with `tests/run guest`");
+}
+
 /// Runs a script that changes the guest, and asserts that this is the guest and that it passed.
 pub fn guest_shell(script: &str) {
-    assert!(std::env::var_os("RDMEM_GUEST").is_some(), "run this with `tests/run guest`");
+    assert_in_guest();
     let mut shell = std::process::Command::new("sh");
     let status = shell.args(["-ec", &format!("PATH=$PATH:/usr/sbin:/sbin\n{script}")]).status();
     assert!(status.unwrap().success(), "{script}");

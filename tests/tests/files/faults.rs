@@ -2,7 +2,7 @@
 
 use rdmem_linux::{ErrorKind::*, FileMode};
 use rdmem_tests::process::{alone, status_kib};
-use rdmem_tests::{LIMIT, assert_error, done, pattern};
+use rdmem_tests::{LIMIT, assert_error, assert_in_guest, done, pattern};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::{BOTH, Rig, bytes_of};
@@ -72,7 +72,7 @@ fn a_device_that_is_full_fails_writes_and_a_failed_sync_stays_failed(driver: &'s
 }
 
 fn a_full_disk_gives_a_true_count(driver: &'static str) {
-    assert!(std::env::var_os("RDMEM_GUEST").is_some(), "run this with `tests/run guest`");
+    assert_in_guest();
     let mut rig = Rig::with(driver, |queue| queue.pieces_in_flight(1));
     let filler = std::fs::File::create(rig.folder.path().join("filler")).unwrap();
     let space = rustix::fs::fstatvfs(&filler).unwrap();

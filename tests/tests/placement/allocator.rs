@@ -1,34 +1,14 @@
 //! An arena can lie under the global allocator only if it never calls it.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use rdmem_linux::{Arena, METADATA, Placement};
+use rdmem_tests::counting::{self, Counting};
 use rdmem_tests::process::alone;
 
 use crate::choice::name_hbw_nodes;
 use crate::{MIB, PAGES, block};
 
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
 #[global_allocator]
-static COUNTING: Counting = Counting;
-
-// SAFETY: it passes each call on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: our caller has the same duties.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: our caller has the same duties.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
+static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn parsing_building_growing_reporting_and_trimming_never_use_the_global_allocator() {
@@ -43,14 +23,14 @@ fn parsing_building_growing_reporting_and_trimming_never_use_the_global_allocato
         for named in [None, Some("all")] {
             name_hbw_nodes(named);
             for (text, pages) in texts.iter().flat_map(|text| PAGES.map(|pages| (text, pages))) {
-                let before = ALLOCATIONS.get();
+                let before = counting::allocations();
                 assert!(before > 0 && "hbm,nonsense".parse::<Placement>().is_err());
                 let builder = Arena::builder(METADATA, pages()).placement(text.parse().unwrap());
                 let arena = builder.max_bytes(8 * MIB).build().unwrap();
                 let buf = block(&arena, MIB).unwrap();
                 assert_eq!(arena.placement_report().committed_bytes, 2 * MIB);
                 drop((buf, arena));
-                assert_eq!(ALLOCATIONS.get(), before, "{text}");
+                assert_eq!(counting::allocations(), before, "{text}");
             }
         }
     });

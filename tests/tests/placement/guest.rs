@@ -6,16 +6,12 @@ use std::fs;
 use rdmem_linux::mock::MockDevice;
 use rdmem_linux::{Device, DeviceHandle, ErrorKind::*, Registration, Span};
 use rdmem_tests::process::{alone, deny_calls};
-use rdmem_tests::{Finally, assert_error, guest_shell as shell};
+use rdmem_tests::{Finally, assert_error, assert_in_guest, guest_shell as shell};
 
 use crate::choice::name_hbw_nodes;
 use crate::*;
 
 const PAGE: usize = 4096;
-
-fn assert_in_guest() {
-    assert!(std::env::var_os("RDMEM_GUEST").is_some(), "run this with `tests/run guest`");
-}
 
 /// Leaves four huge pages on the machine.
 fn only_four_huge_pages() -> Finally {

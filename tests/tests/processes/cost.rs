@@ -1,32 +1,10 @@
 //! What the data path must not do.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use rdmem_linux::mock::MockSource;
 use rdmem_linux::{Arena, Pages, Rights};
+use rdmem_tests::counting::{self, Counting};
 use rdmem_tests::process::{allow_only_calls, alone};
 use rdmem_tests::{Pair, Transport, done};
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: it passes each call on.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: our caller has the same duties.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        // SAFETY: our caller has the same duties.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -58,7 +36,7 @@ fn operations_allocate_nothing_and_call_the_system_only_to_look_for_dead_peers()
             libc::SYS_exit_group,
         ]);
         // SAFETY: it takes no pointer.
-        let (allocations, heap) = (ALLOCATIONS.get(), unsafe { libc::mallinfo2() }.uordblks);
+        let (allocations, heap) = (counting::allocations(), unsafe { libc::mallinfo2() }.uordblks);
         for round in 0..100_000u32 {
             sender.put_small(&round.to_ne_bytes(), remote.at(0)).unwrap();
             sender.put(magazine.alloc().unwrap(), remote.at(0)).notify(round).submit().unwrap();
@@ -74,7 +52,8 @@ fn operations_allocate_nothing_and_call_the_system_only_to_look_for_dead_peers()
         // SAFETY: neither takes a pointer. Any other way out would need more system calls.
         unsafe {
             libc::_exit(
-                (ALLOCATIONS.get() != allocations || libc::mallinfo2().uordblks != heap).into(),
+                (counting::allocations() != allocations || libc::mallinfo2().uordblks != heap)
+                    .into(),
             )
         };
     });
