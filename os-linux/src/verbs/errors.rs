@@ -28,24 +28,28 @@ pub(super) fn status(code: c_int) -> Result<(), Errno> {
 
 /// For a call that locks about `bytes` of memory. `other` is for any cause but a lack of that.
 pub(super) fn locking<T>(result: Result<T, Errno>, bytes: usize, other: Error) -> Result<T> {
-    let error = match (&result, getrlimit(Resource::Memlock).current) {
+    let errno = match result {
+        Ok(value) => return Ok(value),
+        Err(errno) => errno,
+    };
+    let error = match (errno, getrlimit(Resource::Memlock).current) {
         // Unless the limit is zero this has another cause, such as a container's rules for devices.
-        (Err(Errno::PERM), Some(1..)) => other,
-        (Err(Errno::NOMEM | Errno::PERM | Errno::AGAIN), Some(limit)) => error!(
+        (Errno::PERM, Some(1..)) => other,
+        (Errno::NOMEM | Errno::PERM | Errno::AGAIN, Some(limit)) => error!(
             OutOfMemory,
             "the NIC cannot lock {} more bytes under a memlock limit of {}: {os}; raise `ulimit -l` \
              (`memlock` in /etc/security/limits.conf), or register less",
             bytes,
             limit
         ),
-        (Err(Errno::NOMEM), None) => error!(
+        (Errno::NOMEM, None) => error!(
             OutOfMemory,
             "the NIC has no room for {} more bytes: {os}; register less, or have fewer peers",
             bytes
         ),
         _ => other,
     };
-    result.or_error(error)
+    Err(errno).or_error(error)
 }
 
 pub(super) fn cannot_post() -> Error {
