@@ -22,7 +22,15 @@ pub use reports::{Reports, Work};
 pub use waiter::{WaitHandle, Waiter};
 
 use crate::direct::Direct;
-use crate::{Buf, Error, ErrorKind, Result, Rights, Span};
+use crate::{Buf, Error, ErrorKind, Result, Rights, Span, error};
+
+/// What ends the requests that are under way when their peer is disconnected.
+pub(crate) fn disconnected() -> Error {
+    error!(
+        Cancelled,
+        "the peer was disconnected before the request had finished; flush before disconnecting"
+    )
+}
 
 const NO_PEERS: Error = Error::new(
     ErrorKind::Unsupported,

@@ -230,11 +230,7 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
             }
             Phase::Greeting { .. } | Phase::Ending | Phase::Draining | Phase::Ended { .. } => {}
         }
-        let cause = error!(
-            Cancelled,
-            "the peer was disconnected before the request had finished; flush before disconnecting"
-        );
-        link.end(&mut self.adapter, cause);
+        link.end(&mut self.adapter, crate::driver::disconnected());
         link.backlog.clear();
         self.due = self.due.min(link.due);
         false

@@ -1,7 +1,7 @@
 //! Opens, connects and closes endpoints.
 
 use super::{Engine, Lane, Queue};
-use crate::driver::PeerSlot;
+use crate::driver::{PeerSlot, disconnected};
 use crate::meta::Id;
 use crate::wire::{Parsed, Writer};
 use crate::{Address, ErrorKind, Result, ensure, error};
@@ -173,11 +173,7 @@ impl Queue {
             self.transports[driver].peers -= 1;
         }
         self.engine.lanes[id].closing = true;
-        let cause = error!(
-            Cancelled,
-            "the peer was disconnected before the request had finished; flush before disconnecting"
-        );
-        self.engine.lose(id, cause);
+        self.engine.lose(id, disconnected());
         while let Some(import) = self.engine.lanes[id].imports.first {
             self.release_import(import);
         }
