@@ -2,12 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::ptr::{self, NonNull};
 use std::sync::OnceLock;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 use rdmem_core::{Heap, Result};
+
+use crate::nesting::{is_nested, set_nested};
 
 /// A [`Heap`] for `#[global_allocator]`, built by the program's first allocation.
 ///
@@ -26,18 +27,13 @@ use rdmem_core::{Heap, Result};
 /// # Ok::<(), rdmem::Error>(())
 /// ```
 ///
-/// What your function, a source or a device allocates while the heap is being built or is growing
-/// comes from the system's allocator. If building fails, every allocation fails.
+/// What your function allocates comes from the system's allocator. So does what a source or a
+/// device allocates when any arena or cache over `METADATA` calls it. If building fails, every
+/// allocation fails.
 #[derive(Debug)]
 pub struct GlobalHeap {
     build: fn() -> Result<Heap>,
     heap: OnceLock<Result<Heap>>,
-}
-
-thread_local! {
-    /// Whether this thread is inside a global heap.
-    #[allow(clippy::missing_const_for_thread_local, reason = "it is const, which the lint misses on MinGW")]
-    static INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
 impl GlobalHeap {
@@ -60,7 +56,7 @@ impl GlobalHeap {
         ours: impl FnOnce(&Heap) -> *mut u8,
         nested: impl FnOnce() -> *mut u8,
     ) -> *mut u8 {
-        if INSIDE.get() { nested() } else { inside(|| self.heap().map_or(ptr::null_mut(), ours)) }
+        if is_nested() { nested() } else { inside(|| self.heap().map_or(ptr::null_mut(), ours)) }
     }
 
     #[inline]
@@ -72,9 +68,9 @@ impl GlobalHeap {
 /// An allocator must not unwind, so a panic of the user's code in here ends the process.
 #[inline]
 fn inside<T>(work: impl FnOnce() -> T) -> T {
-    let before = INSIDE.replace(true);
+    let before = set_nested(true);
     let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-    INSIDE.set(before);
+    set_nested(before);
     result.unwrap_or_else(|_| std::process::abort())
 }
 

@@ -13,6 +13,7 @@ mod allocators;
 mod bookkeeping;
 pub mod files;
 mod names;
+mod nesting;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{fmt, io};
