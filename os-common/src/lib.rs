@@ -1,33 +1,45 @@
 //! What `rdmem-linux` and `rdmem-windows` share, and the core cannot hold because it needs `std`.
 //!
-//! Depend on one of those crates instead. Only what they re-export is stable.
-//!
-//! ```
-//! let wanted = rdmem_os_common::Wanted::parse(" SHM, verbs:mlx5_0", &["verbs"])?;
-//! assert!(wanted.has_shm && wanted.rails == ["mlx5_0"]);
-//! # Ok::<(), rdmem_core::Error>(())
-//! ```
+//! Depend on one of those crates instead. They re-export all that is shown here, and the rest can
+//! change in any release.
 #![deny(unsafe_code)]
 
-mod allocators;
+mod allocator;
 mod bookkeeping;
+mod endpoints;
+#[doc(hidden)]
+pub mod errors;
+#[doc(hidden)]
 pub mod files;
+mod global;
+mod mailbox;
 mod names;
 mod nesting;
+mod queue_ext;
 
+use std::alloc::Layout;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{fmt, io};
 
-pub use allocators::{GlobalHeap, HeapAllocator};
-pub use bookkeeping::{Bookkeeping, Mapper};
-pub use names::Wanted;
-
-/// Writes the system's description of an `errno` or a Windows error code.
-pub fn describe(code: i32, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    write!(f, "{}", io::Error::from_raw_os_error(code))
-}
+pub use allocator::HeapAllocator;
+pub use global::GlobalHeap;
+pub use queue_ext::QueueExt;
+#[doc(hidden)]
+pub use {
+    bookkeeping::{Bookkeeping, Mapper},
+    endpoints::Endpoints,
+    mailbox::{Bell, Mailbox},
+    names::{Wanted, rail_words},
+    nesting::outside_global_heap,
+};
 
 /// For a lock whose holders never leave its value half changed.
+#[doc(hidden)]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Aligns a reservation to its own size, up to 1 GiB, so that pools can align blocks as far.
+#[doc(hidden)]
+pub fn naturally_aligned(layout: Layout) -> Layout {
+    layout.align_to(1 << layout.size().clamp(1, 1 << 30).ilog2()).unwrap_or(layout)
 }

@@ -1,16 +1,21 @@
-//! Reads a list of transports, such as `shm,verbs:mlx5_0`.
+//! Reads a list of transports, such as `shm,verbs:mlx5_0:port=2`.
 
 use rdmem_core::{Result, error};
 
 /// What a list of transports asks for.
+///
+/// ```
+/// let wanted = rdmem_os_common::Wanted::parse(" SHM, verbs:mlx5_0", &["verbs"])?;
+/// assert!(wanted.has_shm && wanted.rails == ["mlx5_0"]);
+/// # Ok::<(), rdmem_core::Error>(())
+/// ```
 #[derive(Debug, Default)]
 pub struct Wanted {
     /// Whether it has shared memory.
     pub has_shm: bool,
     /// For each rail, what followed the first colon, in lower case.
     pub rails: Vec<String>,
-    /// Whether a rail that cannot be opened is to be left out.
-    pub is_auto: bool,
+    is_auto: bool,
 }
 
 impl Wanted {
@@ -36,4 +41,22 @@ impl Wanted {
         }
         Ok(this)
     }
+
+    /// Gives `open` the text of each rail. For `auto`, one that fails is left out.
+    pub fn open_rails(&self, mut open: impl FnMut(&str) -> Result<()>) -> Result<()> {
+        let opened = self.rails.iter().try_for_each(|text| open(text));
+        if self.is_auto { Ok(()) } else { opened }
+    }
+}
+
+/// Splits a rail's text into its device, if it names one, and the name and value of each setting.
+/// Brackets go round a device that has colons in it.
+pub fn rail_words(text: &str) -> (Option<&str>, impl Iterator<Item = (&str, &str)>) {
+    let bracketed = text.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    let (first, rest) = bracketed.map_or((None, text), |(first, rest)| (Some(first), rest));
+    let words = first.into_iter().chain(rest.split(':')).map(str::trim);
+    let mut words = words.filter(|word| !word.is_empty()).peekable();
+    let device = words.next_if(|word| !word.contains('='));
+    let settings = words.map(|word| word.split_once('=').unwrap_or_default());
+    (device, settings.map(|(name, value)| (name.trim_end(), value.trim_start())))
 }

@@ -20,3 +20,12 @@ pub(crate) fn is_nested() -> bool {
 pub(crate) fn set_nested(is_nested: bool) -> bool {
     IS_NESTED.replace(is_nested)
 }
+
+/// Runs `work` so marked. An allocator must not unwind, so a panic in there ends the process.
+#[inline]
+pub fn outside_global_heap<T>(work: impl FnOnce() -> T) -> T {
+    let before = set_nested(true);
+    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    set_nested(before);
+    result.unwrap_or_else(|_| std::process::abort())
+}

@@ -36,14 +36,15 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("rdmem-linux needs a 64-bit target");
 
+mod addresses;
 mod files;
+mod fork;
 mod headroom;
 mod host;
 mod memfd;
 mod os;
 mod pages;
 mod placing;
-mod queue_ext;
 mod sockets;
 mod transports;
 #[cfg(feature = "verbs")]
@@ -53,9 +54,8 @@ mod watcher;
 
 pub use host::METADATA;
 pub use pages::Pages;
-pub use placing::*;
-pub use queue_ext::QueueExt;
+pub use placing::Machine;
 pub use rdmem_core::*;
-pub use rdmem_os_common::{GlobalHeap, HeapAllocator};
+pub use rdmem_os_common::{GlobalHeap, HeapAllocator, QueueExt};
 pub use transports::Transports;
 pub use waiter::SystemWaiter;

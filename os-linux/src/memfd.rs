@@ -11,6 +11,7 @@ use rustix::fs::{
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::process::{Resource, getrlimit};
 
+use crate::addresses::mapped;
 use crate::os::OrError;
 
 /// Fails if a file may not have this size. The kernel would not only refuse, but send SIGXFSZ.
@@ -89,19 +90,6 @@ pub(crate) fn try_mapping(fd: impl AsFd) -> rustix::io::Result<()> {
     let access = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel chooses an address that nothing uses, and nothing sees the mapping.
     unsafe { munmap(mmap(ptr::null_mut(), 1, access, MapFlags::SHARED, fd, 0)?, 1) }
-}
-
-/// Checks the result of an `mmap` of `bytes`.
-pub(crate) fn mapped(
-    result: rustix::io::Result<*mut std::ffi::c_void>,
-    bytes: usize,
-) -> Result<NonNull<u8>> {
-    let failed = error!(
-        OutOfMemory,
-        "cannot map {} bytes: {os}; use a smaller arena, or raise `ulimit -v` or `vm.max_map_count`",
-        bytes
-    );
-    NonNull::new(result.or_error(failed)?.cast()).ok_or(failed)
 }
 
 impl shm::Mapping for Mapping {

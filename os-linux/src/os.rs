@@ -1,11 +1,11 @@
-//! Small things that every module needs from the system: errors, randomness, and fork detection.
+//! Small things that every module needs from the system: errors, randomness and signals.
 
 use std::io;
 
 use rdmem_core::{Error, Result, error};
-use rdmem_os_common::describe;
+use rdmem_os_common::errors::describe;
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, getpid, getrlimit};
+use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 /// Turns the failure of a system call into an rdmem error.
@@ -45,21 +45,6 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
         .or_error(error!(System, "cannot get random bytes: {os}; allow `getrandom`"))?;
     Ok(bytes)
-}
-
-/// The process that made something. A forked child shares the kernel's objects with its parent,
-/// and so must not change them when it drops its copies.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Maker(Pid);
-
-impl Maker {
-    pub(crate) fn this_process() -> Self {
-        Self(getpid())
-    }
-
-    pub(crate) fn is_another_process(self) -> bool {
-        self.0 != getpid()
-    }
 }
 
 /// Keeps every signal from this thread, so that none of the program's handlers runs on it.

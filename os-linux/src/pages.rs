@@ -4,25 +4,21 @@
 use std::alloc::Layout;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::OnceLock;
 
-use rdmem_core::{Error, Placement, PlacementReport, Result, Sharing, Source, ensure, error};
+use rdmem_core::{Placement, PlacementReport, Result, Sharing, Source, ensure, error};
+use rdmem_os_common::errors::serves_one_arena;
+use rdmem_os_common::naturally_aligned;
 use rustix::fs::SealFlags;
-use rustix::mm::{
-    Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mlock, mmap, mmap_anonymous, mprotect,
-    munlock, munmap,
-};
+use rustix::mm::{Advice, madvise, munlock};
 use rustix::param::page_size;
-use rustix::process::{Resource, getrlimit};
 
-use crate::headroom;
-use crate::memfd::{self, mapped};
-use crate::os::{Maker, OrError, random};
+use crate::addresses::{self, allow_access, deny_access, fill, lock, replace};
+use crate::fork::Birth;
+use crate::os::random;
 use crate::placing::{self, Overlay, Plan};
-
-/// A reservation is aligned to its own size up to this, so that pools can align blocks as far.
-const MAX_NATURAL_ALIGN: usize = 1 << 30;
+use crate::{headroom, memfd};
 
 /// The kernel's pages, as the [`Source`] of one arena.
 ///
@@ -40,7 +36,7 @@ struct Shared {
     file: OwnedFd,
     id: u64,
     base: usize,
-    maker: Maker,
+    birth: Birth,
 }
 
 impl Pages {
@@ -61,7 +57,7 @@ impl Pages {
         Self { is_locked: true, ..self }
     }
 
-    /// Makes the files behind a range that `reserve_addresses` has just returned.
+    /// Makes the files behind a range that has just been reserved.
     fn attach(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
         if let Some(slot) = &self.shared {
             let file = memfd::create(bytes)?;
@@ -69,11 +65,10 @@ impl Pages {
             // SAFETY: it is our own reservation, which nothing uses yet.
             unsafe { replace(start, bytes, Some((&file, 0))) }?;
             let (id, base) = (u64::from_ne_bytes(random()?), start.addr().get());
-            slot.set(Shared { file, id, base, maker: Maker::this_process() }).map_err(|_| {
-                error!(InvalidInput, "shared pages serve one arena; make another `Pages`")
-            })?;
+            slot.set(Shared { file, id, base, birth: Birth::now() })
+                .map_err(|_| serves_one_arena())?;
         }
-        self.plan.as_ref().map_or(Ok(()), |plan| plan.attach(&addresses(start, bytes)))
+        self.plan.as_ref().map_or(Ok(()), |plan| plan.attach(&range_of(start, bytes)))
     }
 
     fn shared_file(&self) -> Option<&Shared> {
@@ -90,8 +85,8 @@ impl Pages {
     }
 
     fn is_inherited(&self) -> bool {
-        let maker = self.shared_file().map(|shared| shared.maker);
-        maker.or(self.overlay().map(|overlay| overlay.maker)).is_some_and(Maker::is_another_process)
+        let birth = self.shared_file().map(|shared| shared.birth);
+        birth.or(self.overlay().map(|overlay| overlay.birth)).is_some_and(Birth::is_inherited)
     }
 
     /// # Safety
@@ -108,7 +103,7 @@ impl Pages {
                 }
                 let offset = |shared: &Shared| (start.addr().get() - shared.base) as u64;
                 replace(start, bytes, self.shared_file().map(|it| (&it.file, offset(it))))?;
-                overlay.mark(&addresses(start, bytes), false);
+                overlay.mark(&range_of(start, bytes), false);
             }
             self.commit_ordinary(start, bytes)
         }
@@ -125,7 +120,7 @@ impl Pages {
         start: NonNull<u8>,
         bytes: usize,
     ) -> Result<()> {
-        let range = addresses(start, bytes);
+        let range = range_of(start, bytes);
         let failed = error!(
             OutOfMemory,
             "too few huge pages are free for {} more bytes; raise \
@@ -162,7 +157,7 @@ impl Pages {
         // SAFETY: the caller passes whole pages of our reservation, which nothing uses.
         let fill = || unsafe { fill(start, bytes, failed) };
         let committed = match &self.plan {
-            Some(plan) => plan.commit_ordinary(&addresses(start, bytes), fill),
+            Some(plan) => plan.commit_ordinary(&range_of(start, bytes), fill),
             None => headroom::check(bytes, true).and_then(|()| fill()),
         };
         committed.inspect_err(|_| {
@@ -187,103 +182,8 @@ impl Pages {
     }
 }
 
-fn addresses(start: NonNull<u8>, bytes: usize) -> Range<usize> {
+fn range_of(start: NonNull<u8>, bytes: usize) -> Range<usize> {
     start.addr().get()..start.addr().get() + bytes
-}
-
-/// Maps a file at an offset, or else anonymous pages, over a range, with no access.
-///
-/// It reserves no huge page: a mapping that failed for lack of them would leave a hole in the
-/// reservation, which another thread could take.
-///
-/// # Safety
-///
-/// The range is whole pages of the caller's own mapping, which nothing uses.
-unsafe fn replace(start: NonNull<u8>, bytes: usize, file: Option<(&OwnedFd, u64)>) -> Result<()> {
-    let (at, none) = (start.as_ptr().cast(), ProtFlags::empty());
-    let flags = MapFlags::FIXED | MapFlags::NORESERVE;
-    // SAFETY: the caller's duty.
-    let result = unsafe {
-        match file {
-            Some((file, offset)) => mmap(at, bytes, none, flags | MapFlags::SHARED, file, offset),
-            None => mmap_anonymous(at, bytes, none, flags | MapFlags::PRIVATE),
-        }
-    };
-    mapped(result, bytes).map(drop)
-}
-
-/// Maps addresses with no access and no memory behind them.
-pub(crate) fn reserve_addresses(layout: Layout, align: usize) -> Result<NonNull<u8>> {
-    let (bytes, slack) =
-        (layout.size().next_multiple_of(page_size()), align.saturating_sub(page_size()));
-    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
-    // SAFETY: the kernel chooses an address that nothing uses.
-    let whole = unsafe {
-        mmap_anonymous(ptr::null_mut(), bytes.saturating_add(slack), ProtFlags::empty(), flags)
-    };
-    let whole = mapped(whole, bytes)?;
-    let before = whole.align_offset(align);
-    // SAFETY: `before <= slack`, so both ends lie in what we have just mapped. Unmapping an empty
-    // range fails, harmlessly.
-    unsafe {
-        munmap(whole.as_ptr().cast(), before).ok();
-        munmap(whole.add(before + bytes).as_ptr().cast(), slack - before).ok();
-        Ok(whole.add(before))
-    }
-}
-
-/// Lets the CPU read and write a range.
-///
-/// # Safety
-///
-/// The range is whole pages of the caller's own mapping.
-pub(crate) unsafe fn allow_access(start: NonNull<u8>, bytes: usize) -> Result<()> {
-    // SAFETY: the caller's duty.
-    unsafe { mprotect(start.as_ptr().cast(), bytes, MprotectFlags::READ | MprotectFlags::WRITE) }.or_error(error!(
-        OutOfMemory,
-        "cannot commit {} bytes: {os}; free some memory, or raise `ulimit -d` or `vm.max_map_count`",
-        bytes
-    ))
-}
-
-/// # Safety
-///
-/// The range is whole pages of the caller's own mapping, which nothing uses.
-unsafe fn deny_access(start: NonNull<u8>, bytes: usize) {
-    // SAFETY: the caller's duty. If it fails, the range only stays accessible.
-    unsafe { mprotect(start.as_ptr().cast(), bytes, MprotectFlags::empty()) }.ok();
-}
-
-/// Allows access to a range and takes its pages now, where a shortage is `failed` and no signal.
-///
-/// # Safety
-///
-/// The range is whole pages of the caller's own mapping.
-unsafe fn fill(start: NonNull<u8>, bytes: usize, failed: Error) -> Result<()> {
-    // One call holds the lock of the address space to its end, and every other thread that maps
-    // or commits memory waits for that. A piece takes a few milliseconds.
-    const PIECE_BYTES: usize = 8 << 20;
-    // SAFETY: the caller's duty.
-    unsafe { allow_access(start, bytes)? };
-    (0..bytes).step_by(PIECE_BYTES).try_for_each(|offset| {
-        let (at, piece) = (start.as_ptr().wrapping_add(offset), PIECE_BYTES.min(bytes - offset));
-        // SAFETY: the piece is in the caller's range, and filling pages in does not change them.
-        let populate = || unsafe { madvise(at.cast(), piece, Advice::LinuxPopulateWrite) };
-        rustix::io::retry_on_intr(populate).or_error(failed)
-    })
-}
-
-/// # Safety
-///
-/// The range is committed pages of the caller's own mapping.
-unsafe fn lock(start: NonNull<u8>, bytes: usize) -> Result<()> {
-    // SAFETY: the caller's duty.
-    unsafe { mlock(start.as_ptr().cast(), bytes) }.or_error(error!(
-        OutOfMemory,
-        "cannot lock {} more bytes under a memlock limit of {}: {os}; raise `ulimit -l`, or lock less",
-        bytes,
-        getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX)
-    ))
 }
 
 // SAFETY: each reservation is a mapping of its own. Its pages are zero when they are new, and
@@ -300,10 +200,9 @@ unsafe impl Source for Pages {
     }
 
     fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let natural = 1 << layout.size().clamp(1, MAX_NATURAL_ALIGN).ilog2();
         // The natural alignment needs spare addresses for a moment, which a limit may deny.
-        let start = reserve_addresses(layout, layout.align().max(natural))
-            .or_else(|_| reserve_addresses(layout, layout.align()))?;
+        let start = addresses::reserve(naturally_aligned(layout))
+            .or_else(|_| addresses::reserve(layout))?;
         if let Err(error) = self.attach(start, layout.size()) {
             // SAFETY: we have just reserved it, and nobody else has seen it.
             unsafe { self.release(start, layout) };
@@ -337,7 +236,7 @@ unsafe impl Source for Pages {
                 munlock(start.as_ptr().cast(), bytes).ok();
             }
             let discarded = match self.overlay_at(start) {
-                Some(overlay) => overlay.discard(&addresses(start, bytes)),
+                Some(overlay) => overlay.discard(&range_of(start, bytes)),
                 None => self.discard(start, bytes),
             };
             if !discarded {
@@ -349,15 +248,15 @@ unsafe impl Source for Pages {
 
     unsafe fn release(&self, start: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller passes a whole reservation that nothing uses.
-        unsafe { munmap(start.as_ptr().cast(), layout.size()) }.ok();
+        unsafe { addresses::release(start, layout.size()) };
     }
 
     fn confirm(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
-        self.plan.as_ref().map_or(Ok(()), |plan| plan.confirm(&addresses(start, bytes)))
+        self.plan.as_ref().map_or(Ok(()), |plan| plan.confirm(&range_of(start, bytes)))
     }
 
     fn locate(&self, start: NonNull<u8>, bytes: usize, report: &mut PlacementReport) {
-        placing::locate(self.plan.as_ref(), &addresses(start, bytes), report);
+        placing::locate(self.plan.as_ref(), &range_of(start, bytes), report);
     }
 
     fn sharing(&self, address: NonNull<u8>) -> Option<Sharing> {

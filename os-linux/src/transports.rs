@@ -39,8 +39,7 @@ impl Transports {
     pub fn open(names: &str) -> Result<Self> {
         let wanted = Wanted::parse(names, &["verbs"])?;
         let mut this = Self { has_shm: wanted.has_shm, ..Self::none()? };
-        let added = wanted.rails.iter().try_for_each(|text| this.add_rail(text));
-        added.or_else(|error| if wanted.is_auto { Ok(()) } else { Err(error) })?;
+        wanted.open_rails(|text| this.add_rail(text))?;
         Ok(this)
     }
 

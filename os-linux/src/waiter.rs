@@ -13,7 +13,8 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use crate::os::{Maker, OrError, check};
+use crate::fork::Birth;
+use crate::os::{OrError, check};
 
 /// The [`Waiter`] of Linux. You need it only for a queue that [`Transports`](crate::Transports)
 /// does not make.
@@ -22,7 +23,7 @@ pub struct SystemWaiter {
     set: OwnedFd,
     timer: OwnedFd,
     start: Instant,
-    maker: Maker,
+    birth: Birth,
 }
 
 pub(crate) fn cannot_wait() -> Error {
@@ -38,7 +39,7 @@ impl SystemWaiter {
         let set = epoll::create(epoll::CreateFlags::CLOEXEC).or_error(cannot_wait())?;
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)
             .or_error(cannot_wait())?;
-        let mut waiter = Self { set, timer, start: Instant::now(), maker: Maker::this_process() };
+        let mut waiter = Self { set, timer, start: Instant::now(), birth: Birth::now() };
         waiter.watch(handle_of(&waiter.timer))?;
         Ok(waiter)
     }
@@ -86,7 +87,7 @@ impl Waiter for SystemWaiter {
     }
 
     fn set_alarm(&mut self, after: Option<Duration>) -> Result<()> {
-        if self.maker.is_another_process() {
+        if self.birth.is_inherited() {
             return Ok(());
         }
         let time = Itimerspec {

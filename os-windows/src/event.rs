@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rdmem_core::driver::WaitHandle;
 use rdmem_core::{Error, Result, error};
-use rdmem_os_common::files::Bell;
+use rdmem_os_common::Bell;
 use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::System::Threading::{
     CloseThreadpoolWait, CreateEventW, CreateThreadpoolWait, PTP_CALLBACK_INSTANCE, PTP_WAIT,

@@ -5,13 +5,12 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 
-use rdmem_core::{Host, Metadata, Result, Source, Watcher};
+use rdmem_core::{Host, Metadata, Result, Watcher};
 use rdmem_os_common::{Bookkeeping, Mapper};
 use windows_sys::Win32::System::Threading::FlushProcessWriteBuffers;
 
-use crate::Pages;
+use crate::addresses::{commit_range, release, reserve_private};
 use crate::os::PAGE_BYTES;
-use crate::pages::{commit_range, reserve_private};
 
 /// Private memory for rdmem's bookkeeping. Large tables count in full against the system's commit
 /// limit, and take only the pages that are used.
@@ -51,8 +50,8 @@ unsafe impl Mapper for Process {
         Ok(start)
     }
 
-    unsafe fn unmap(&self, start: NonNull<u8>, layout: Layout) {
-        // SAFETY: private pages reserve in the same way, and our caller has the same duties.
-        unsafe { Pages::private().release(start, layout) };
+    unsafe fn unmap(&self, start: NonNull<u8>, _: Layout) {
+        // SAFETY: `map` made this allocation, and the caller no longer uses it.
+        unsafe { release(start, false) };
     }
 }

@@ -33,6 +33,7 @@
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("rdmem-windows needs a 64-bit target");
 
+mod addresses;
 mod event;
 mod files;
 mod host;
@@ -41,7 +42,6 @@ pub mod nd;
 mod os;
 mod pages;
 mod placing;
-mod queue_ext;
 mod section;
 mod transports;
 mod waiter;
@@ -49,8 +49,7 @@ mod waiter;
 pub use host::METADATA;
 pub use pages::Pages;
 pub use placing::Machine;
-pub use queue_ext::QueueExt;
 pub use rdmem_core::*;
-pub use rdmem_os_common::{GlobalHeap, HeapAllocator};
+pub use rdmem_os_common::{GlobalHeap, HeapAllocator, QueueExt};
 pub use transports::Transports;
 pub use waiter::SystemWaiter;

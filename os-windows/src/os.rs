@@ -8,7 +8,7 @@ use std::ptr;
 use std::time::Duration;
 
 use rdmem_core::{Error, Result};
-use rdmem_os_common::describe;
+use rdmem_os_common::errors::describe;
 use windows_sys::Win32::Foundation::{
     DUPLICATE_SAME_ACCESS, DuplicateHandle, GetLastError, HANDLE, INVALID_HANDLE_VALUE,
 };

@@ -4,26 +4,21 @@
 use std::alloc::Layout;
 use std::fs::File;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
-use std::ptr::{self, NonNull};
-use std::sync::{Mutex, OnceLock};
+use std::ptr::NonNull;
+use std::sync::OnceLock;
 
-use rdmem_core::{Grant, Placement, PlacementReport, Result, Sharing, Source, error};
-use windows_sys::Win32::Foundation::{ERROR_INVALID_ADDRESS, ERROR_WORKING_SET_QUOTA};
+use rdmem_core::{Grant, Placement, PlacementReport, Result, Sharing, Source};
+use rdmem_os_common::errors::serves_one_arena;
+use rdmem_os_common::naturally_aligned;
 use windows_sys::Win32::System::Memory::{
-    FILE_MAP_WRITE, MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, MEM_RESET, PAGE_NOACCESS,
-    PAGE_READWRITE, SEC_RESERVE, VirtualAlloc, VirtualAllocExNuma, VirtualFree, VirtualLock,
-    VirtualUnlock,
+    FILE_MAP_WRITE, MEM_DECOMMIT, MEM_RESET, PAGE_READWRITE, SEC_RESERVE, VirtualAlloc,
+    VirtualFree, VirtualUnlock,
 };
-use windows_sys::Win32::System::Threading::{GetProcessWorkingSetSize, SetProcessWorkingSetSize};
 
-use crate::os::{Called, OrError, PAGE_BYTES, THIS_PROCESS, check, last_error, random};
+use crate::addresses::{aligned, commit_range, lock, release, reserve_private};
+use crate::os::{OrError, PAGE_BYTES, random};
 use crate::placing::{self, whole};
-use crate::section::{self, NO_FILE, cannot_commit, cannot_map};
-
-/// A reservation is aligned to its own size up to this, so that pools can align blocks as far.
-const MAX_NATURAL_ALIGN: usize = 1 << 30;
-/// The system aligns every reservation this far.
-const GRANULE_BYTES: usize = 64 << 10;
+use crate::section::{self, NO_FILE, cannot_map};
 
 /// The system's pages, as the [`Source`] of one arena.
 ///
@@ -135,92 +130,6 @@ impl Pages {
     }
 }
 
-/// Makes an allocation or a view with `place`, which is given its address, or null for any.
-///
-/// Windows cannot cut a reservation, so this finds room, gives it up and takes a part of it again.
-pub(crate) fn aligned(
-    layout: Layout,
-    place: impl Fn(*const u8) -> Called<NonNull<u8>>,
-) -> Called<NonNull<u8>> {
-    if layout.align() <= GRANULE_BYTES {
-        return place(ptr::null());
-    }
-    let attempt = || {
-        let bytes = layout.size().saturating_add(layout.align());
-        // SAFETY: the system chooses addresses that nothing uses, and nothing sees them.
-        let room = unsafe {
-            let room = VirtualAlloc(ptr::null(), bytes, MEM_RESERVE, PAGE_NOACCESS);
-            check((!room.is_null()).into())?;
-            VirtualFree(room, 0, MEM_RELEASE);
-            room.cast::<u8>()
-        };
-        place(room.map_addr(|room| room.next_multiple_of(layout.align())))
-    };
-    // Another thread can take the room meanwhile, but not time after time.
-    let mut attempts = std::iter::repeat_with(attempt).take(1000);
-    attempts.find(|it| *it != Err(ERROR_INVALID_ADDRESS)).unwrap_or(Err(ERROR_INVALID_ADDRESS))
-}
-
-/// Reserves addresses with no memory behind them. Their pages will prefer `node`.
-pub(crate) fn reserve_private(layout: Layout, node: Option<u32>) -> Result<NonNull<u8>> {
-    let place = |at: *const u8| {
-        let (at, bytes) = (at.cast(), layout.size());
-        // SAFETY: reserving fails where anything is mapped already.
-        let start = unsafe {
-            match node {
-                Some(node) => {
-                    VirtualAllocExNuma(THIS_PROCESS, at, bytes, MEM_RESERVE, PAGE_READWRITE, node)
-                }
-                None => VirtualAlloc(at, bytes, MEM_RESERVE, PAGE_READWRITE),
-            }
-        };
-        NonNull::new(start.cast()).ok_or_else(last_error)
-    };
-    aligned(layout, place).or_error(cannot_map(layout.size()))
-}
-
-/// Has the system promise pages for a range, so that no touch of it can fail.
-///
-/// # Safety
-///
-/// The range lies in the caller's own reservation.
-pub(crate) unsafe fn commit_range(start: NonNull<u8>, bytes: usize) -> Result<()> {
-    // SAFETY: the caller's duty.
-    let start = unsafe { VirtualAlloc(start.as_ptr().cast(), bytes, MEM_COMMIT, PAGE_READWRITE) };
-    check((!start.is_null()).into()).or_error(cannot_commit(bytes))
-}
-
-/// A process can lock only as much as its minimum working set, so that grows to the peak.
-///
-/// # Safety
-///
-/// The range is committed pages of the caller's own reservation.
-unsafe fn lock(start: NonNull<u8>, bytes: usize) -> Result<()> {
-    static GROWING: Mutex<()> = Mutex::new(());
-    let _alone = rdmem_os_common::lock(&GROWING);
-    // SAFETY: the caller's duty.
-    let lock = || check(unsafe { VirtualLock(start.as_ptr().cast(), bytes) });
-    let grow = || {
-        // The system locks page tables with the pages.
-        let (mut least, mut most, more) = (0, 0, bytes + bytes / 256 + GRANULE_BYTES);
-        // SAFETY: both pointers are to locals.
-        unsafe {
-            check(GetProcessWorkingSetSize(THIS_PROCESS, &mut least, &mut most))?;
-            check(SetProcessWorkingSetSize(THIS_PROCESS, least + more, most + more))
-        }
-    };
-    match lock() {
-        Err(ERROR_WORKING_SET_QUOTA) => grow().and_then(|()| lock()),
-        other => other,
-    }
-    .or_error(error!(
-        OutOfMemory,
-        "cannot lock {} more bytes: {os}; free some memory, give the account the right \
-         SeIncreaseWorkingSetPrivilege, or lock less",
-        bytes
-    ))
-}
-
 // SAFETY: each reservation is an allocation or a view of its own. `fill` commits its pages, after
 // which no touch fails, and zeroes any that are not new. A mapped file cannot shrink.
 unsafe impl Source for Pages {
@@ -234,8 +143,7 @@ unsafe impl Source for Pages {
     }
 
     fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let natural = 1 << layout.size().clamp(1, MAX_NATURAL_ALIGN).ilog2();
-        let layout = layout.align_to(natural).unwrap_or(layout);
+        let layout = naturally_aligned(layout);
         if !self.is_shared && self.grant.is_none() {
             return reserve_private(layout, None);
         }
@@ -243,7 +151,7 @@ unsafe impl Source for Pages {
         self.backing.set(backing).map(|()| start).map_err(|backing| {
             // SAFETY: we have just reserved it, and nobody else has seen it.
             unsafe { release(start, backing.section.is_some()) };
-            error!(InvalidInput, "shared pages serve one arena; make another `Pages`")
+            serves_one_arena()
         })
     }
 
@@ -268,7 +176,8 @@ unsafe impl Source for Pages {
         let at = start.as_ptr().cast();
         // SAFETY: the caller passes pages of our reservation that nothing uses. Those of a section
         // cannot be decommitted, so the system is told that it may drop what they hold, which it
-        // refuses for a file; `fill` zeroes them. Unlocking pages that are not locked takes them out of the working set.
+        // refuses for a file; `fill` zeroes them. Unlocking pages that are not locked takes them
+        // out of the working set.
         unsafe {
             match self.sort() {
                 Sort::Ordinary if self.is_plain() => _ = VirtualFree(at, bytes, MEM_DECOMMIT),
@@ -296,19 +205,5 @@ unsafe impl Source for Pages {
         let backing = self.backing.get().filter(|it| self.is_shared && it.sort != Sort::File)?;
         let (section, id) = backing.section.as_ref()?;
         Some(Sharing { handle: section.as_raw_handle() as isize, id: *id })
-    }
-}
-
-/// # Safety
-///
-/// `start` is that of the caller's own view or allocation, which nothing uses any more.
-unsafe fn release(start: NonNull<u8>, is_view: bool) {
-    // SAFETY: the caller's duty.
-    unsafe {
-        if is_view {
-            section::unmap(start);
-        } else {
-            VirtualFree(start.as_ptr().cast(), 0, MEM_RELEASE);
-        }
     }
 }

@@ -37,8 +37,8 @@ impl Transports {
             "a queue uses one NetworkDirect adapter, not {}; name one",
             wanted.rails.len()
         );
-        let route = wanted.rails.first().map(|text| Route::parse(text)).transpose();
-        let route = route.or_else(|error| if wanted.is_auto { Ok(None) } else { Err(error) })?;
+        let mut route = None;
+        wanted.open_rails(|text| Route::parse(text).map(|opened| route = Some(opened)))?;
         Ok(Self { has_shm: wanted.has_shm, other_users: false, route })
     }
 

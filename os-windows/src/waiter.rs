@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rdmem_core::driver::{WaitHandle, Waiter};
 use rdmem_core::{Result, ensure};
-use rdmem_os_common::files::Bell;
+use rdmem_os_common::Bell;
 use windows_sys::Win32::Foundation::{HANDLE, WAIT_FAILED};
 use windows_sys::Win32::System::Threading::{
     CREATE_WAITABLE_TIMER_HIGH_RESOLUTION, CREATE_WAITABLE_TIMER_MANUAL_RESET,

@@ -1,9 +1,7 @@
 //! What the drivers for files share.
 
-mod mailbox;
 mod threads;
 
-pub use mailbox::{Bell, Mailbox};
 use rdmem_core::driver::{DriverInfo, FileName, Op, Piece, PieceId, Reports};
 use rdmem_core::{Error, Result, ensure, error};
 pub use threads::{BlockingFile, Threads};

@@ -12,8 +12,8 @@ use rdmem_core::driver::{
 };
 use rdmem_core::{Result, error};
 
-use super::{Answer, Bell, Mailbox, check_is_the_kernels, report};
-use crate::lock;
+use super::{Answer, check_is_the_kernels, report};
+use crate::{Bell, Mailbox, lock};
 
 /// There is one more for each open stream, which can wait for ever.
 const THREADS: usize = 8;

@@ -26,7 +26,7 @@ unsafe impl BlockingFile for Opened {
     }
 
     fn forks() -> usize {
-        crate::host::forks()
+        crate::fork::forks()
     }
 
     fn open(name: FileName<'_>, mode: FileMode) -> Result<Self> {

@@ -11,7 +11,7 @@ use rdmem_core::driver::Piece;
 use rdmem_core::{Device, DeviceHandle, LocalKey, Registration, RemoteKey, Result, Span};
 
 use crate::METADATA;
-use crate::host::Birth;
+use crate::fork::Birth;
 use rdmem_os_common::lock;
 
 /// The kernel's limits.

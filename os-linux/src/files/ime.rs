@@ -13,12 +13,13 @@ use rdmem_core::driver::{
     Work,
 };
 use rdmem_core::{Error, ErrorKind, Result, ensure};
-use rdmem_os_common::files::{Bell, Mailbox, cannot_open};
+use rdmem_os_common::files::cannot_open;
+use rdmem_os_common::{Bell, Mailbox};
 use rustix::io::Errno;
 
 use super::opening::flags_of;
 use super::{EventFd, list_segments, report};
-use crate::host::Birth;
+use crate::fork::Birth;
 use crate::os::{OrError, check};
 
 type Answer = unsafe extern "C" fn(*mut c_void, c_int, isize);

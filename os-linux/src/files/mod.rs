@@ -12,7 +12,8 @@ use std::os::fd::OwnedFd;
 
 use rdmem_core::driver::{Op, Piece, Reports, WaitHandle};
 use rdmem_core::{QueueBuilder, Result, error};
-use rdmem_os_common::files::{self, Answer, Bell, Threads, info};
+use rdmem_os_common::Bell;
+use rdmem_os_common::files::{self, Answer, Threads, info};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 

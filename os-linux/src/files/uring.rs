@@ -16,14 +16,14 @@ use rdmem_core::driver::{
     Reports, WaitHandle, Work,
 };
 use rdmem_core::{Error, ErrorKind, Result, error};
-use rdmem_os_common::describe;
+use rdmem_os_common::errors::describe;
 use rdmem_os_common::files::check_is_the_kernels;
 use rustix::io::Errno;
 
 use super::fixed::{FixedBuffers, Ring};
 use super::opening::Opened;
 use super::{list_segments, report};
-use crate::host::Birth;
+use crate::fork::Birth;
 
 const MAX_SLOTS: usize = 16_384;
 /// No more than this many requests wait for one system call.

@@ -1,6 +1,7 @@
 //! Reads the machine's memory nodes and huge pages from `/sys` and `/proc`.
 
 use rdmem_core::{MemoryKind, MemoryNode, NodeSet, PageSize, Result, ensure, error};
+use rdmem_os_common::errors::no_such_pages;
 use rustix::fs::OFlags;
 
 use super::numa;
@@ -17,10 +18,11 @@ pub struct Machine {
 impl Machine {
     /// The machine that this process runs on.
     pub const fn new() -> Self {
-        Self::under("")
+        Self { root: "" }
     }
 
     /// A machine that the `sys` and `proc` folders in `root` describe.
+    #[cfg(feature = "mock")]
     #[doc(hidden)]
     pub const fn under(root: &'static str) -> Self {
         Self { root }
@@ -65,10 +67,7 @@ impl Machine {
     /// The bytes in a page of this size, or why the machine has no such pages.
     pub fn page_bytes(self, size: PageSize) -> Result<usize> {
         if let Some(bytes) = size.pooled_bytes() {
-            let pages = self.pool(bytes, "nr_hugepages").ok_or(error!(
-                Unsupported,
-                "this machine has no pages of {} bytes; ask for another size", bytes
-            ))?;
+            let pages = self.pool(bytes, "nr_hugepages").ok_or(no_such_pages(bytes))?;
             ensure!(
                 pages > 0 || self.pool(bytes, "nr_overcommit_hugepages").is_some_and(|it| it > 0),
                 OutOfMemory,

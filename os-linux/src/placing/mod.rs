@@ -17,6 +17,7 @@ use std::sync::OnceLock;
 use rdmem_core::{
     ErrorKind, Fallback, Grant, PageSize, Placement, PlacementReport, Result, ensure,
 };
+use rdmem_os_common::errors::serves_one_arena;
 use rustix::param::page_size;
 
 use crate::headroom;
@@ -28,6 +29,8 @@ pub(crate) use overlay::Overlay;
 #[derive(Debug)]
 pub(crate) struct Plan {
     grant: Grant,
+    /// The overlay's offsets are those of one reservation.
+    has_reservation: OnceLock<()>,
     overlay: OnceLock<Overlay>,
 }
 
@@ -44,11 +47,12 @@ impl Plan {
         let machine = Machine::new();
         let (choose, page_bytes) = (|it: &_| machine.choose(it), |it| machine.page_bytes(it));
         let grant = Grant::new(placement, max_page_bytes, choose, page_bytes)?;
-        Ok(Self { grant, overlay: OnceLock::new() })
+        Ok(Self { grant, has_reservation: OnceLock::new(), overlay: OnceLock::new() })
     }
 
     /// Makes the file that the only reservation needs, if it needs one.
     pub(crate) fn attach(&self, reservation: &Range<usize>) -> Result<()> {
+        self.has_reservation.set(()).map_err(|()| serves_one_arena())?;
         let made = match (&self.folder, self.size.pooled_bytes()) {
             (Some(folder), _) => Overlay::in_folder(reservation, folder),
             (None, Some(page_bytes)) => Overlay::huge(reservation, page_bytes),

@@ -18,7 +18,8 @@ use rustix::fs::{
 use rustix::io::retry_on_intr;
 
 use super::text;
-use crate::os::{Maker, OrError, random};
+use crate::fork::Birth;
+use crate::os::{OrError, random};
 use crate::{METADATA, headroom, memfd};
 
 const HUGETLBFS_MAGIC: u32 = 0x9584_58f6;
@@ -27,7 +28,7 @@ const TMPFS_MAGIC: u32 = 0x0102_1994;
 #[derive(Debug)]
 pub(crate) struct Overlay {
     pub(crate) file: OwnedFd,
-    pub(crate) maker: Maker,
+    pub(crate) birth: Birth,
     /// Its name among shared objects. A file in a folder has none: it cannot be sealed against
     /// shrinking, so no peer would map it.
     id: Option<u64>,
@@ -85,7 +86,7 @@ impl Overlay {
         let pages = range.len() / page_bytes;
         // `METADATA` reserves zeros, and needs no commit.
         let marks = NonNull::slice_from_raw_parts(METADATA.reserve(layout(pages))?.cast(), pages);
-        Ok(Self { file, maker: Maker::this_process(), id, base: range.start, page_bytes, marks })
+        Ok(Self { file, birth: Birth::now(), id, base: range.start, page_bytes, marks })
     }
 
     pub(crate) fn offset_of(&self, address: usize) -> u64 {

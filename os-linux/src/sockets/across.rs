@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 
 use rdmem_core::shm::peer_gone;
 use rdmem_core::{Result, ensure, error};
+use rdmem_os_common::errors::cannot_copy_across;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 
@@ -57,7 +58,7 @@ pub(super) unsafe fn copy(
                  ptrace rights over it (see `kernel.yama.ptrace_scope`) and `process_vm_writev` and \
                  `process_vm_readv`, or have it expose a buffer from `Transports::arena`"
             ),
-            _ => error!(System, "cannot copy to or from the peer's own memory: {os}; it must keep a window mapped"),
+            _ => cannot_copy_across(),
         })?;
         ensure!(
             moved > 0,

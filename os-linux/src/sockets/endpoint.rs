@@ -9,6 +9,7 @@ use std::os::fd::OwnedFd;
 use rdmem_core::driver::{PeerSlot, Section};
 use rdmem_core::shm::News;
 use rdmem_core::{Result, ensure, error};
+use rdmem_os_common::errors::short_address;
 use rustix::event::epoll;
 use rustix::io::Errno;
 use rustix::net::{Shutdown, accept_with, bind, connect, listen, shutdown};
@@ -79,10 +80,7 @@ impl Endpoint {
         settings: &Settings,
         address: &[u8],
     ) -> Result<()> {
-        let (&secret, name) = address.split_first_chunk().ok_or(error!(
-            Malformed,
-            "the address's part for shared memory is too short; carry its bytes unchanged"
-        ))?;
+        let (&secret, name) = address.split_first_chunk().ok_or(short_address())?;
         let outgoing = socket::open()?;
         let unreachable = error!(
             Unreachable,

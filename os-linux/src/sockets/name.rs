@@ -8,14 +8,15 @@ use rdmem_core::{Result, ensure, error};
 use rustix::fs::{Mode, chmod};
 use rustix::net::SocketAddrUnix;
 
-use crate::os::{Maker, OrError, random};
+use crate::fork::Birth;
+use crate::os::{OrError, random};
 
 const MAX_NAME_BYTES: usize = 107;
 
 /// Our own socket's name: a zero byte and an abstract name, or an absolute path.
 pub(super) struct Name {
     pub(super) bytes: Vec<u8>,
-    maker: Maker,
+    birth: Birth,
 }
 
 impl Name {
@@ -35,7 +36,7 @@ impl Name {
                 path
             }
         };
-        Ok(Self { bytes, maker: Maker::this_process() })
+        Ok(Self { bytes, birth: Birth::now() })
     }
 
     fn path(&self) -> Option<&OsStr> {
@@ -61,7 +62,7 @@ pub(super) fn socket_address(name: &[u8]) -> Result<SocketAddrUnix> {
 
 impl Drop for Name {
     fn drop(&mut self) {
-        if let Some(path) = self.path().filter(|_| !self.maker.is_another_process()) {
+        if let Some(path) = self.path().filter(|_| !self.birth.is_inherited()) {
             std::fs::remove_file(path).ok();
         }
     }

@@ -52,10 +52,6 @@ pub(super) fn locking<T>(result: Result<T, Errno>, bytes: usize, other: Error) -
     Err(errno).or_error(error)
 }
 
-pub(super) fn cannot_post() -> Error {
-    error!(Device, "the NIC refused to take work: {os}; disconnect the peer, and connect again")
-}
-
 /// The cause of a failed completion, or `None` if it was only flushed.
 pub(super) fn of_completion(status: u32) -> Option<Error> {
     Some(match status {

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::errors::{locking, made, status};
 use super::library::{Library, library};
 use crate::METADATA;
-use crate::host::Birth;
+use crate::fork::Birth;
 use crate::os::OrError;
 
 /// An RDMA device with one protection domain. Clones name the same one.

@@ -7,9 +7,10 @@ use ibverbs_sys::ibv_wr_opcode::*;
 use ibverbs_sys::*;
 use rdmem_core::Result;
 use rdmem_core::nic::{Order, Place, Verb};
+use rdmem_os_common::errors::cannot_post;
 
 use super::endpoint::{PostSend, QueuePair};
-use super::errors::{cannot_post, status};
+use super::errors::status;
 use crate::os::OrError;
 
 /// A work request with its one segment.

@@ -2,14 +2,15 @@
 #![deny(unsafe_code)]
 
 use rdmem_core::{Result, error};
+use rdmem_os_common::rail_words;
 
 use super::{Nic, Rail, Route};
 
 impl Route {
     /// Takes what followed `verbs:`, in lower case. A device that `earlier` has is shared with it.
     pub(crate) fn parse(text: &str, earlier: &[Self]) -> Result<Self> {
-        let mut words = text.split(':').map(str::trim).filter(|word| !word.is_empty()).peekable();
-        let nic = match words.next_if(|word| !word.contains('=')) {
+        let (device, settings) = rail_words(text);
+        let nic = match device {
             Some(name) => {
                 let mut open = earlier.iter().map(Self::nic);
                 let same = open.find(|nic| nic.name().eq_ignore_ascii_case(name));
@@ -17,8 +18,8 @@ impl Route {
             }
             None => Self::best()?.rail.nic,
         };
-        let set = |rail, (place, word)| {
-            with_setting(rail, word).ok_or(error!(
+        let set = |rail, (place, (name, value))| {
+            with_setting(rail, name, value).ok_or(error!(
                 InvalidInput,
                 "setting {} after `verbs:` is unknown or out of range; write `port=1`, `gid=3`, \
                  `mtu=1024`, `timeout=250ms`, `retries=6`, `sl=0`, `tc=106`, `connect=2m` or \
@@ -26,15 +27,13 @@ impl Route {
                 place
             ))
         };
-        (1..).zip(words).try_fold(Rail::new(&nic), set)?.route()
+        (1..).zip(settings).try_fold(Rail::new(&nic), set)?.route()
     }
 }
 
-fn with_setting(rail: Rail, word: &str) -> Option<Rail> {
-    let (name, value) = word.split_once('=')?;
-    let value = value.trim();
+fn with_setting(rail: Rail, name: &str, value: &str) -> Option<Rail> {
     let (number, time) = (|| value.parse().ok(), || humantime::parse_duration(value).ok());
-    Some(match name.trim_end() {
+    Some(match name {
         "port" => rail.port(number()?),
         "gid" => rail.gid_index(number()?),
         "mtu" => {

@@ -21,11 +21,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::time::Duration;
 
-use rdmem_core::{Result, Source, Watcher, ensure, error};
+use rdmem_core::{Result, Watcher, ensure, error};
 use rustix::param::page_size;
 
-use crate::Pages;
-use crate::pages::reserve_addresses;
+use crate::addresses;
 use maps::Maps;
 use uffd::Userfault;
 
@@ -82,10 +81,10 @@ impl Monitor {
         })?;
 
         let layout = std::alloc::Layout::new::<u8>();
-        let page = reserve_addresses(layout, 1)?;
+        let page = addresses::reserve(layout)?;
         let watched = monitor.uffd.register(page.addr().get()..page.addr().get() + page_size());
         // SAFETY: it is our own reservation, and nothing uses it.
-        unsafe { Pages::private().release(page, layout) };
+        unsafe { addresses::release(page, layout.size()) };
         watched?;
         ensure!(
             monitor.proved.load(SeqCst),

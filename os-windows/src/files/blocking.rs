@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use rdmem_core::Result;
 use rdmem_core::driver::{FileInfo, FileMode, FileName, Op, Piece, PieceId};
-use rdmem_os_common::files::{Answer, Bell, BlockingFile};
+use rdmem_os_common::Bell;
+use rdmem_os_common::files::{Answer, BlockingFile};
 use rdmem_os_common::lock;
 use windows_sys::Win32::System::IO::CancelIoEx;
 

@@ -17,7 +17,8 @@ use rdmem_core::driver::{
     Reports, WaitHandle, Work,
 };
 use rdmem_core::{Result, error};
-use rdmem_os_common::files::{Answer, Bell, Mailbox, check_is_the_kernels, info, report};
+use rdmem_os_common::files::{Answer, check_is_the_kernels, info, report};
+use rdmem_os_common::{Bell, Mailbox};
 use windows_sys::Win32::Foundation::{INVALID_HANDLE_VALUE, STATUS_PENDING};
 use windows_sys::Win32::System::IO::{
     CancelIoEx, CreateIoCompletionPort, GetQueuedCompletionStatusEx, OVERLAPPED_ENTRY,

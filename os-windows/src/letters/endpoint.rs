@@ -5,6 +5,7 @@
 //! ever waits for the other to run.
 //!
 //! Invariant: a handle that is posted and not taken stays open until `is_closed` is set.
+#![allow(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -13,8 +14,9 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use rdmem_core::driver::{PeerSlot, Section};
 use rdmem_core::shm::{Mapping, News};
-use rdmem_core::{Result, error};
-use rdmem_os_common::files::Bell;
+use rdmem_core::{Error, Result, error};
+use rdmem_os_common::Bell;
+use rdmem_os_common::errors::short_address;
 use windows_sys::Win32::Foundation::HANDLE;
 
 use super::process::{self, unreachable};
@@ -95,6 +97,10 @@ pub(super) struct Peer {
     is_broken: bool,
 }
 
+pub(super) fn cannot_pass() -> Error {
+    error!(System, "cannot duplicate the handle of shared memory: {os}; close some handles")
+}
+
 impl Endpoint {
     /// `docs/formats.md` has the layout of the address.
     pub(super) fn listen(slot: PeerSlot, bell: &Event, address: &mut Section<'_>) -> Result<Self> {
@@ -120,10 +126,7 @@ impl Endpoint {
         bell: &Arc<Event>,
         other_users: bool,
     ) -> Result<()> {
-        let malformed = error!(
-            Malformed,
-            "the address's part for shared memory is too short; carry its bytes unchanged"
-        );
+        let malformed = short_address();
         let (&secret, rest) = address.split_first_chunk().ok_or(malformed)?;
         let rest = rest.strip_prefix(&TAG).ok_or(unreachable())?;
         let (&born, rest) = rest.split_first_chunk().ok_or(malformed)?;
@@ -165,7 +168,7 @@ impl Endpoint {
         if self.kept.len() == LETTERS {
             return Ok(false);
         }
-        let kept = duplicate(THIS_PROCESS, object.as_raw_handle()).or_error(super::cannot_pass())?;
+        let kept = duplicate(THIS_PROCESS, object.as_raw_handle()).or_error(cannot_pass())?;
         // Relaxed: only we write the count, and the Release below carries the letter.
         let posted = self.ours.posted.load(Ordering::Relaxed);
         let [its_label, its_handle] = &self.ours.letters[posted as usize % LETTERS];

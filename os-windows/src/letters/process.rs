@@ -1,9 +1,11 @@
 //! A peer's process: finding it, checking whose it is, and copying to and from its memory.
+#![allow(unsafe_code)]
 
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr;
 
 use rdmem_core::{Error, Result, ensure, error};
+use rdmem_os_common::errors::cannot_copy_across;
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, FILETIME, HANDLE, WAIT_TIMEOUT};
 use windows_sys::Win32::Security::{
     EqualSid, GetTokenInformation, TOKEN_QUERY, TOKEN_USER, TokenUser,
@@ -110,8 +112,5 @@ pub(super) unsafe fn copy(
     if copied.is_err() && has_ended(process) {
         return Err(rdmem_core::shm::peer_gone());
     }
-    copied.or_error(error!(
-        System,
-        "cannot copy to or from the peer's own memory: {os}; it must keep a window mapped"
-    ))
+    copied.or_error(cannot_copy_across())
 }

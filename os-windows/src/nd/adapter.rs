@@ -8,8 +8,7 @@ use std::time::Duration;
 use rdmem_core::driver::{PeerSlot, Section, WaitHandle};
 use rdmem_core::nic::{Adapter, Completion, Order, Place, RECEIVE_DEPTH, SEND_DEPTH, Traits, Verb};
 use rdmem_core::{DeviceHandle, Error, Registration, Result, Span, ensure, error};
-use rdmem_os_common::files::Bell;
-use rdmem_os_common::lock;
+use rdmem_os_common::{Bell, lock};
 
 use super::Route;
 use super::completions::Completions;

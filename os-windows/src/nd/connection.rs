@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use rdmem_core::nic::{Order, Place, RECEIVE_DEPTH, SEND_DEPTH, Verb};
 use rdmem_core::{Queue, Result, error};
-use rdmem_os_common::files::Bell;
+use rdmem_os_common::Bell;
 
 use super::errors::{making, posting};
 use super::nic::Opened;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use rdmem_core::{Error, Result, error};
+use rdmem_os_common::errors::cannot_post;
 use windows_sys::Win32::Foundation::RtlNtStatusToDosError;
 
 use super::spi::{self, Status};
@@ -12,7 +13,7 @@ pub(super) fn with_status(error: Error, status: Status) -> Error {
     fn describe(status: i32, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "NetworkDirect status {status:#010X}, ")?;
         // SAFETY: it takes no pointer.
-        rdmem_os_common::describe(unsafe { RtlNtStatusToDosError(status) } as i32, f)
+        rdmem_os_common::errors::describe(unsafe { RtlNtStatusToDosError(status) } as i32, f)
     }
     error.with_os_code(status as i32, describe)
 }
@@ -30,18 +31,10 @@ pub(super) fn making<T>(result: Result<T, Status>, other: Error) -> Result<T> {
 pub(super) fn posting(status: Status) -> Result<()> {
     spi::checked(status).map_err(|status| match status {
         spi::CONNECTION_INVALID | spi::CONNECTION_DISCONNECTED => {
-            of_completion(status).unwrap_or_else(|| refused(status))
+            of_completion(status).unwrap_or_else(|| with_status(cannot_post(), status))
         }
-        _ => refused(status),
+        _ => with_status(cannot_post(), status),
     })
-}
-
-fn refused(status: Status) -> Error {
-    let error = error!(
-        Device,
-        "the NIC refused to take work: {os}; disconnect the peer, and connect again"
-    );
-    with_status(error, status)
 }
 
 /// The cause of a failed completion or connection, or `None` if the work was only flushed.

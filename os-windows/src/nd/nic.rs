@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rdmem_core::{
     Device, DeviceHandle, LocalKey, Registration, RemoteKey, Result, Rights, Span, ensure, error,
 };
-use rdmem_os_common::files::Bell;
+use rdmem_os_common::Bell;
 use windows_sys::Win32::Foundation::HANDLE;
 
 use super::errors::{making, with_status};

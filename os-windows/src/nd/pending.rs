@@ -5,7 +5,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use rdmem_os_common::files::Bell;
+use rdmem_os_common::Bell;
 use windows_sys::Win32::System::IO::OVERLAPPED;
 
 use super::spi::{Object, PENDING, SUCCESS, Slow, Status};

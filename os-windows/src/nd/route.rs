@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rdmem_core::nic::{CONNECT_LIMIT, STALL_LIMIT};
 use rdmem_core::{Result, error};
+use rdmem_os_common::rail_words;
 
 use super::Nic;
 
@@ -20,25 +21,17 @@ pub(crate) struct Route {
 impl Route {
     /// Takes what followed `nd:`, in lower case.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let bracketed = text.strip_prefix('[').and_then(|rest| rest.split_once(']'));
-        let (ipv6, rest) = bracketed.map_or((None, text), |(ip, rest)| (Some(ip), rest));
-        let words = ipv6.into_iter().chain(rest.split(':'));
-        let mut words = words.map(str::trim).filter(|word| !word.is_empty()).peekable();
-        let address = words
-            .next_if(|word| !word.contains('='))
-            .map(str::parse)
-            .transpose()
-            .map_err(|_| {
-                error!(
-                    InvalidInput,
-                    "a NetworkDirect adapter is named by its IP address; write `nd:192.0.2.1` or \
+        let (device, settings) = rail_words(text);
+        let address = device.map(str::parse).transpose().map_err(|_| {
+            error!(
+                InvalidInput,
+                "a NetworkDirect adapter is named by its IP address; write `nd:192.0.2.1` or \
                  `nd:[2001:db8::1]`, or `nd` for the first"
-                )
-            })?;
+            )
+        })?;
         let (mut connect_limit, mut stall_limit) = (CONNECT_LIMIT, STALL_LIMIT);
-        for (place, word) in (1..).zip(words) {
-            let (name, value) = word.split_once('=').unwrap_or_default();
-            match (name.trim_end(), humantime::parse_duration(value.trim())) {
+        for (place, (name, value)) in (1..).zip(settings) {
+            match (name, humantime::parse_duration(value)) {
                 ("connect", Ok(limit)) => connect_limit = limit,
                 ("stall", Ok(limit)) => stall_limit = limit,
                 _ => {

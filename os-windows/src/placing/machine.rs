@@ -4,6 +4,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use rdmem_core::{Firmware, MemoryKind, MemoryNode, NodeSet, PageSize, Result, ensure};
+use rdmem_os_common::errors::no_such_pages;
 use windows_sys::Win32::System::Kernel::PROCESSOR_NUMBER;
 use windows_sys::Win32::System::Memory::GetLargePageMinimum;
 use windows_sys::Win32::System::SystemInformation::{
@@ -63,13 +64,10 @@ impl Machine {
             "Windows has no transparent huge pages; ask for another size"
         );
         let Some(bytes) = size.pooled_bytes() else { return Ok(PAGE_BYTES) };
-        ensure!(
-            // SAFETY: it takes no pointer.
-            (1..=bytes).contains(&unsafe { GetLargePageMinimum() }),
-            Unsupported,
-            "this machine has no pages of {} bytes; ask for another size",
-            bytes
-        );
+        // SAFETY: it takes no pointer.
+        if !(1..=bytes).contains(&unsafe { GetLargePageMinimum() }) {
+            return Err(no_such_pages(bytes));
+        }
         enable_privilege().map(|()| bytes)
     }
 

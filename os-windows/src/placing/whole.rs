@@ -23,8 +23,9 @@ use windows_sys::Win32::System::Memory::{
 };
 use windows_sys::Win32::System::Threading::OpenProcessToken;
 
+use crate::addresses::aligned;
 use crate::os::{Called, OrError, THIS_PROCESS, check, code_of, last_error, owned, random};
-use crate::pages::{Backing, Sort, aligned};
+use crate::pages::{Backing, Sort};
 use crate::section::{self, NO_FILE};
 
 /// `MEM_EXTENDED_PARAMETER_NONPAGED_HUGE`.

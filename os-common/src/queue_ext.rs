@@ -1,0 +1,68 @@
+//! The methods of a queue that take or give the standard library's types.
+#![allow(unsafe_code)]
+
+#[cfg(unix)]
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+#[cfg(windows)]
+use std::os::windows::io::{AsHandle, AsRawHandle, RawHandle};
+use std::path::Path;
+
+use rdmem_core::{FileBuilder, Queue};
+
+/// What a [`Queue`] has only with an operating system.
+pub trait QueueExt: sealed::Sealed {
+    /// The descriptor that your own epoll can watch for reading, after [`Queue::arm`]. The queue
+    /// owns it. A queue whose waiter has no handle gives `None`.
+    #[cfg(unix)]
+    fn wait_fd(&self) -> Option<RawFd>;
+
+    /// The manual-reset event that your own loop can wait for, after [`Queue::arm`]. The queue
+    /// owns it, and resets it in `arm`. A queue whose waiter has no handle gives `None`.
+    #[cfg(windows)]
+    fn wait_event(&self) -> Option<RawHandle>;
+
+    /// Starts to open a file. On Windows its path must be valid Unicode.
+    fn file<'a>(&'a mut self, path: &'a (impl AsRef<Path> + ?Sized)) -> FileBuilder<'a>;
+
+    /// Starts to take a copy of an open descriptor, which must allow the mode.
+    #[cfg(unix)]
+    fn adopt_file<'a>(&'a mut self, file: &'a impl AsFd) -> FileBuilder<'a>;
+
+    /// Starts to take a copy of an open handle, which must allow the mode.
+    #[cfg(windows)]
+    fn adopt_file<'a>(&'a mut self, file: &'a impl AsHandle) -> FileBuilder<'a>;
+}
+
+impl QueueExt for Queue {
+    #[cfg(unix)]
+    fn wait_fd(&self) -> Option<RawFd> {
+        self.wait_handle().map(|handle| handle.0 as RawFd)
+    }
+
+    #[cfg(windows)]
+    fn wait_event(&self) -> Option<RawHandle> {
+        self.wait_handle().map(|handle| handle.0 as RawHandle)
+    }
+
+    fn file<'a>(&'a mut self, path: &'a (impl AsRef<Path> + ?Sized)) -> FileBuilder<'a> {
+        self.file_by_bytes(path.as_ref().as_os_str().as_encoded_bytes())
+    }
+
+    #[cfg(unix)]
+    fn adopt_file<'a>(&'a mut self, file: &'a impl AsFd) -> FileBuilder<'a> {
+        // SAFETY: `as_fd` lends an open descriptor for `'a`, which the builder does not outlive.
+        unsafe { self.file_by_handle(file.as_fd().as_raw_fd() as isize) }
+    }
+
+    #[cfg(windows)]
+    fn adopt_file<'a>(&'a mut self, file: &'a impl AsHandle) -> FileBuilder<'a> {
+        // SAFETY: `as_handle` lends an open handle for `'a`, which the builder does not outlive.
+        unsafe { self.file_by_handle(file.as_handle().as_raw_handle() as isize) }
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for rdmem_core::Queue {}
+}

@@ -1,0 +1,43 @@
+//! Tells a forked child from its parent. It shares the kernel's objects with the parent, and so
+//! must not change them when it drops its copies.
+#![allow(unsafe_code)]
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Relaxed, with no partner: it changes only in a child, before that has a second thread.
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// Tells, with no system call, whether the process has forked since this was made.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Birth(usize);
+
+impl Birth {
+    pub(crate) fn now() -> Self {
+        Self(forks())
+    }
+
+    #[inline]
+    pub(crate) fn is_inherited(self) -> bool {
+        FORKS.load(Ordering::Relaxed) != self.0
+    }
+}
+
+pub(crate) fn forks() -> usize {
+    count().load(Ordering::Relaxed)
+}
+
+/// Counts each fork from now on.
+pub(crate) fn count() -> &'static AtomicUsize {
+    static HANDLER: Once = Once::new();
+    HANDLER.call_once(|| {
+        // SAFETY: the handler only stores to atomics. The call fails only for want of memory.
+        while unsafe { libc::pthread_atfork(None, None, Some(in_child)) } != 0 {}
+    });
+    &FORKS
+}
+
+extern "C" fn in_child() {
+    FORKS.fetch_add(1, Ordering::Relaxed);
+    crate::watcher::forget_parents();
+}
