@@ -1,5 +1,5 @@
 //! A heap as the allocator of one collection.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::{self, NonNull};

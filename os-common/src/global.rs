@@ -1,5 +1,5 @@
 //! A heap as the program's global allocator.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;

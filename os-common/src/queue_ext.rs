@@ -1,5 +1,5 @@
 //! The methods of a queue that take or give the standard library's types.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 #[cfg(unix)]
 use std::os::fd::{AsFd, AsRawFd, RawFd};

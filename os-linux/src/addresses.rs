@@ -1,7 +1,6 @@
 //! The calls that reserve ranges of addresses, and change what is behind them.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
-use std::alloc::Layout;
 use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 
@@ -53,11 +52,9 @@ pub(crate) unsafe fn replace(
     mapped(result, bytes).map(drop)
 }
 
-/// Maps addresses with no access and no memory behind them.
-pub(crate) fn reserve(layout: Layout) -> Result<NonNull<u8>> {
-    let align = layout.align();
-    let (bytes, slack) =
-        (layout.size().next_multiple_of(page_size()), align.saturating_sub(page_size()));
+/// Maps addresses with no access and no memory behind them. The two numbers are a valid `Layout`.
+pub(crate) fn reserve(bytes: usize, align: usize) -> Result<NonNull<u8>> {
+    let (bytes, slack) = (bytes.next_multiple_of(page_size()), align.saturating_sub(page_size()));
     let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
     // SAFETY: the kernel chooses an address that nothing uses.
     let whole = unsafe {

@@ -1,6 +1,6 @@
 //! Tells a forked child from its parent. It shares the kernel's objects with the parent, and so
 //! must not change them when it drops its copies.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -1,5 +1,5 @@
 //! What the core needs from the process: memory for its bookkeeping, forks, fences and the watcher.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
@@ -41,7 +41,7 @@ unsafe impl Mapper for Process {
     }
 
     fn map(&self, layout: Layout) -> Result<NonNull<u8>> {
-        let start = addresses::reserve(layout)?;
+        let start = addresses::reserve(layout.size(), layout.align())?;
         // SAFETY: the mapping is ours, and nobody else has seen it.
         unsafe {
             addresses::allow_access(start, layout.size()).inspect_err(|_| self.unmap(start, layout))

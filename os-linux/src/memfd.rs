@@ -1,5 +1,5 @@
 //! Memory that has a descriptor and no name, so that it can be shared and leaves no file behind.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};

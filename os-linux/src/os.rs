@@ -1,4 +1,5 @@
 //! Small things that every module needs from the system: errors, randomness and signals.
+#![expect(unsafe_code)]
 
 use std::io;
 
@@ -48,7 +49,6 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
 }
 
 /// Keeps every signal from this thread, so that none of the program's handlers runs on it.
-#[allow(unsafe_code)]
 pub(crate) fn block_signals() {
     let mut all = std::mem::MaybeUninit::uninit();
     // SAFETY: the first call fills the set that the second reads.

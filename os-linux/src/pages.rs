@@ -1,5 +1,5 @@
 //! The source of an arena's memory: anonymous pages, or pages that peers can map, placed or not.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::ops::Range;
@@ -201,8 +201,8 @@ unsafe impl Source for Pages {
 
     fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
         // The natural alignment needs spare addresses for a moment, which a limit may deny.
-        let start = addresses::reserve(naturally_aligned(layout))
-            .or_else(|_| addresses::reserve(layout))?;
+        let reserve = |layout: Layout| addresses::reserve(layout.size(), layout.align());
+        let start = reserve(naturally_aligned(layout)).or_else(|_| reserve(layout))?;
         if let Err(error) = self.attach(start, layout.size()) {
             // SAFETY: we have just reserved it, and nobody else has seen it.
             unsafe { self.release(start, layout) };

@@ -1,5 +1,5 @@
 //! A queue's clock and its sleep: one epoll descriptor over its drivers' and a timer.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};

@@ -1,5 +1,5 @@
 //! The calls that reserve ranges of addresses, and change what is behind them.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};

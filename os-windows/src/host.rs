@@ -1,5 +1,5 @@
 //! What the core needs from the process: memory for its bookkeeping, and fences.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::ptr::NonNull;

@@ -45,6 +45,7 @@ mod placing;
 mod section;
 mod transports;
 mod waiter;
+mod watch;
 
 pub use host::METADATA;
 pub use pages::Pages;

@@ -1,5 +1,5 @@
 //! Small things that every module needs from the system: errors, handles, randomness and time.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::ffi::OsStr;
 use std::os::windows::ffi::OsStrExt;

@@ -1,5 +1,5 @@
 //! The source of an arena's memory: private pages, or pages that peers can map, placed or not.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::fs::File;

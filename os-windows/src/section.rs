@@ -1,5 +1,5 @@
 //! Memory that has a handle and no name, so that it can be shared and leaves nothing behind.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{self, NonNull};

@@ -1,5 +1,5 @@
 //! A queue's clock and its sleep: a wait for its drivers' events and a timer.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr;
@@ -15,8 +15,9 @@ use windows_sys::Win32::System::Threading::{
     CreateWaitableTimerExW, INFINITE, SetWaitableTimer, TIMER_ALL_ACCESS, WaitForMultipleObjects,
 };
 
-use crate::event::{Event, Watch, cannot_wait};
+use crate::event::{Event, cannot_wait};
 use crate::os::{OrError, THIS_PROCESS, check, duplicate, owned};
+use crate::watch::Watch;
 
 /// What one call can wait for.
 pub(crate) const MAX_HANDLES: usize = 64;

@@ -1,5 +1,5 @@
 //! The driver that makes blocking calls on a few threads of its own, which start when needed.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;

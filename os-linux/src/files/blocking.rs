@@ -1,4 +1,5 @@
 //! The blocking calls behind the driver `threads`.
+#![expect(unsafe_code)]
 
 use std::os::fd::AsRawFd;
 
@@ -9,7 +10,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::opening::Opened;
-use super::{EventFd, answer, list_segments};
+use super::segments::Segments;
+use super::{EventFd, answer};
 use crate::os::{block_signals, check};
 
 /// How often a thread that waits for a stream comes back, so that its piece can be given up.
@@ -18,11 +20,11 @@ const STREAM_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 // SAFETY: each call has only the piece's segments, and has finished with them when it returns.
 unsafe impl BlockingFile for Opened {
     type Bell = EventFd;
-    type Scratch = Vec<libc::iovec>;
+    type Scratch = Segments;
 
     fn start_thread() -> Self::Scratch {
         block_signals();
-        Vec::new()
+        Segments::default()
     }
 
     fn forks() -> usize {
@@ -39,7 +41,7 @@ unsafe impl BlockingFile for Opened {
 
     unsafe fn perform(&self, piece: &Piece, segments: &mut Self::Scratch) -> Answer {
         // SAFETY: the caller's duty, and the segments are the piece's.
-        match unsafe { list_segments(piece, segments).map(|()| perform(piece, self, segments)) } {
+        match unsafe { segments.list(piece).map(|list| perform(piece, self, list)) } {
             Ok(result) => answer(piece, result),
             Err(error) => Some(Err(error)),
         }

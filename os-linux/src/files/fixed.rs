@@ -1,6 +1,7 @@
 //! Keeps the regions of arenas in the fixed-buffer table of every ring, as far as each allows.
 //!
 //! A region has one place, the same in all tables. Its local key is that place plus one, or zero.
+#![expect(unsafe_code)]
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -1,6 +1,7 @@
 //! The driver for DDN's IME, whose completions come by callback on a thread of its own.
 //!
 //! It uses nothing of the core but the public `Driver` trait. It is unverified on real IME.
+#![expect(unsafe_code)]
 
 use std::collections::HashMap;
 use std::ffi::{CString, c_char, c_int, c_void};
@@ -18,7 +19,8 @@ use rdmem_os_common::{Bell, Mailbox};
 use rustix::io::Errno;
 
 use super::opening::flags_of;
-use super::{EventFd, list_segments, report};
+use super::segments::Segments;
+use super::{EventFd, report};
 use crate::fork::Birth;
 use crate::os::{OrError, check};
 
@@ -57,15 +59,12 @@ pub(super) struct Ime {
 
 struct Request {
     piece: Piece,
-    segments: Vec<libc::iovec>,
+    segments: Segments,
     /// Room for the shim's structure.
     block: Vec<u128>,
     /// Taken by whoever answers.
     answers: Option<Arc<Answers>>,
 }
-
-// SAFETY: the segments are only addresses, which go with the piece.
-unsafe impl Send for Request {}
 
 /// A request that IME or a thread has. If it never comes back, it is never freed.
 struct Out(NonNull<Request>);
@@ -113,14 +112,13 @@ impl Ime {
     unsafe fn submit(&mut self, piece: Piece, fd: c_int) -> Result<Option<Errno>> {
         let new = || {
             let block = vec![0; rdmem_ime_request_bytes().div_ceil(size_of::<u128>())];
-            Box::new(Request { piece, segments: Vec::new(), block, answers: None })
+            Box::new(Request { piece, segments: Segments::default(), block, answers: None })
         };
         let mut request = self.spare.pop().unwrap_or_else(new);
         (request.piece, request.answers) = (piece, self.answers().cloned());
         // SAFETY: the caller's duty.
-        unsafe { list_segments(&piece, &mut request.segments) }?;
-        let (block, segments, count) =
-            (request.block.as_mut_ptr(), request.segments.as_mut_ptr(), request.segments.len());
+        let list = unsafe { request.segments.list(&piece) }?;
+        let (block, segments, count) = (request.block.as_mut_ptr(), list.as_mut_ptr(), list.len());
         // The callback may come before the call returns, so the request is given up first.
         let raw = NonNull::from(Box::leak(request));
         let code = if count == 0 {

@@ -1,11 +1,13 @@
 //! The drivers for files, and what they share: how a system call's answer becomes a report.
-#![allow(unsafe_code)]
 
 mod blocking;
+mod entry;
 mod fixed;
 #[cfg(feature = "ime")]
 mod ime;
 mod opening;
+mod segments;
+mod shares;
 mod uring;
 
 use std::os::fd::OwnedFd;
@@ -45,19 +47,6 @@ impl Bell for EventFd {
     fn wait_handle(&self) -> WaitHandle {
         handle_of(&self.0)
     }
-}
-
-/// Lists a piece's segments.
-///
-/// # Safety
-///
-/// The piece is unfinished.
-unsafe fn list_segments(piece: &Piece, list: &mut Vec<libc::iovec>) -> Result<()> {
-    list.clear();
-    // SAFETY: the caller's duty.
-    unsafe { piece.segments() }.try_for_each(|segment| {
-        segment.map(|it| list.push(libc::iovec { iov_base: it.cast(), iov_len: it.len() }))
-    })
 }
 
 /// What a read, a write or a sync came to. One that was interrupted is offered again.

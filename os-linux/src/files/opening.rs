@@ -1,4 +1,5 @@
 //! Opens a file of the kernel's, and finds out what its pieces must respect.
+#![expect(unsafe_code)]
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 

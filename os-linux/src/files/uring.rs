@@ -2,14 +2,15 @@
 //!
 //! Invariant: each slot in use has one request in the ring, and at most one cancel. The completion
 //! queue has room for them all, and only a slot's own completion frees it.
+#![expect(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use io_uring::squeue::{Entry, Flags};
-use io_uring::types::{Fd, FsyncFlags};
+use io_uring::squeue::Entry;
+use io_uring::types::Fd;
 use io_uring::{IoUring, opcode};
 use rdmem_core::driver::{
     Capacity, Driver, DriverInfo, FileInfo, FileMode, FileName, Op, PeerSlot, Piece, PieceId,
@@ -20,9 +21,12 @@ use rdmem_os_common::errors::describe;
 use rdmem_os_common::files::check_is_the_kernels;
 use rustix::io::Errno;
 
+use super::entry::entry_for;
 use super::fixed::{FixedBuffers, Ring};
 use super::opening::Opened;
-use super::{list_segments, report};
+use super::report;
+use super::segments::Segments;
+use super::shares::Shares;
 use crate::fork::Birth;
 
 const MAX_SLOTS: usize = 16_384;
@@ -37,11 +41,8 @@ pub(super) struct Uring {
     birth: Birth,
     /// By their slots, less `first_file`.
     files: Vec<Option<Opened>>,
-    /// In the same order, the pieces that each has out, unless it is a stream.
-    pieces_out: Vec<usize>,
-    /// The files that have any. They divide `shared_slots`, past which each may have one more.
-    busy_files: usize,
-    shared_slots: usize,
+    /// It numbers them in the same way.
+    shares: Shares,
     first_file: usize,
     slots: Vec<Slot>,
     vacant: Vec<usize>,
@@ -57,16 +58,13 @@ pub(super) struct Uring {
 #[derive(Default)]
 struct Slot {
     piece: Option<Piece>,
-    segments: Vec<libc::iovec>,
+    segments: Segments,
     /// Whether the request only waits until a stream is ready.
     is_waiting: bool,
     /// The completions to come: the request's and its cancel's. So no cancel can hit a later request.
     completions: u8,
     is_cancelled: bool,
 }
-
-// SAFETY: the segments are only addresses, which go with their pieces.
-unsafe impl Send for Slot {}
 
 fn unusable(error: &std::io::Error) -> Error {
     error!(
@@ -84,9 +82,7 @@ impl Uring {
             fixed: fixed.clone(),
             birth: Birth::now(),
             files: Vec::new(),
-            pieces_out: Vec::new(),
-            busy_files: 0,
-            shared_slots: 0,
+            shares: Shares::default(),
             first_file: 0,
             slots: Vec::new(),
             vacant: Vec::new(),
@@ -149,51 +145,12 @@ impl Uring {
     unsafe fn entry_for(&mut self, piece: &Piece, file: usize, slot: usize) -> Result<Entry> {
         let closed = || Error::new(ErrorKind::WrongOwner, "the file is closed; open it again");
         let (ring, file) = self.ring.as_ref().zip(self.files[file].as_ref()).ok_or_else(closed)?;
-        if file.is_past_limit(piece) {
-            super::failure(piece, Errno::FBIG)?;
-        }
-        let (fd, is_read) = (Fd(file.fd.as_raw_fd()), piece.op() == Op::Read);
-        let offset = if file.info.is_stream { u64::MAX } else { piece.offset() };
-        // The kernel tries a request on our own thread unless it is told not to. A terminal would
-        // block there, and a stream whose reader has left would raise `SIGPIPE`.
-        let needs_worker = file.info.is_stream && (!is_read || file.is_character_device);
         // SAFETY: the caller's duty.
-        let entry = unsafe {
-            match piece.segment_count() {
-                0 if piece.op() == Op::SyncData => {
-                    opcode::Fsync::new(fd).flags(FsyncFlags::DATASYNC).build()
-                }
-                0 => opcode::Fsync::new(fd).build(),
-                1 => {
-                    let (start, bytes) = (piece.local_for_cpu()?, piece.bytes() as u32);
-                    match (is_read, ring.place_of(piece, &self.fixed)) {
-                        (true, Some(place)) => {
-                            opcode::ReadFixed::new(fd, start, bytes, place).offset(offset).build()
-                        }
-                        (false, Some(place)) => {
-                            opcode::WriteFixed::new(fd, start, bytes, place).offset(offset).build()
-                        }
-                        (true, None) => opcode::Read::new(fd, start, bytes).offset(offset).build(),
-                        (false, None) => {
-                            opcode::Write::new(fd, start, bytes).offset(offset).build()
-                        }
-                    }
-                }
-                count => {
-                    let segments = &mut self.slots[slot].segments;
-                    list_segments(piece, segments)?;
-                    match is_read {
-                        true => opcode::Readv::new(fd, segments.as_ptr(), count as u32)
-                            .offset(offset)
-                            .build(),
-                        false => opcode::Writev::new(fd, segments.as_ptr(), count as u32)
-                            .offset(offset)
-                            .build(),
-                    }
-                }
-            }
-        };
-        Ok(entry.flags(if needs_worker { Flags::ASYNC } else { Flags::empty() }))
+        unsafe {
+            entry_for(piece, file, &mut self.slots[slot].segments, || {
+                ring.place_of(piece, &self.fixed)
+            })
+        }
     }
 
     #[inline]
@@ -226,8 +183,7 @@ impl Uring {
                 _ => report(reports, piece, answer),
             }
             slot.piece = None;
-            self.busy_files -= usize::from(self.pieces_out[place] == 1);
-            self.pieces_out[place] = self.pieces_out[place].saturating_sub(1);
+            self.shares.give(place);
         }
         slot.completions -= 1;
         if slot.completions == 0 {
@@ -248,8 +204,9 @@ unsafe impl Driver for Uring {
         self.first_file = capacity.peers;
         // A window for each of four files. Streams, which may wait for ever, take one slot each.
         let own_slots = capacity.files.min(MAX_SLOTS / 2);
-        self.shared_slots = (4 * capacity.pieces_per_file).min(MAX_SLOTS - own_slots);
-        self.max_slots = (self.shared_slots + capacity.files).min(capacity.pieces).min(MAX_SLOTS);
+        let shared_slots = (4 * capacity.pieces_per_file).min(MAX_SLOTS - own_slots);
+        self.shares = Shares::new(shared_slots);
+        self.max_slots = (shared_slots + capacity.files).min(capacity.pieces).min(MAX_SLOTS);
         Ok(())
     }
 
@@ -270,7 +227,7 @@ unsafe impl Driver for Uring {
         }
         let place = slot.index() - self.first_file;
         self.files.resize_with(self.files.len().max(place + 1), || None);
-        self.pieces_out.resize(self.files.len(), 0);
+        self.shares.grow_to(self.files.len());
         Ok(Some(self.files[place].insert(Opened::new(name, mode)?).info))
     }
 
@@ -283,7 +240,7 @@ unsafe impl Driver for Uring {
         let file = work.peer().index() - self.first_file;
         let counts = self.files[file].as_ref().is_some_and(|it| !it.info.is_stream);
         while self.ring().is_some()
-            && self.pieces_out[file] * self.busy_files < self.shared_slots
+            && self.shares.has_room(file)
             && let Some(slot) = self.vacant_slot()
             && let Some(piece) = work.next()
         {
@@ -291,8 +248,9 @@ unsafe impl Driver for Uring {
             match self.failure.map_or_else(|| unsafe { self.entry_for(&piece, file, slot) }, Err) {
                 Ok(entry) => {
                     self.vacant.pop();
-                    self.busy_files += usize::from(counts && self.pieces_out[file] == 0);
-                    self.pieces_out[file] += usize::from(counts);
+                    if counts {
+                        self.shares.take(file);
+                    }
                     (self.slots[slot].piece, self.slots[slot].completions) = (Some(piece), 1);
                     // SAFETY: the slot keeps its list, and the queue the piece's memory and its file.
                     unsafe { self.push(&entry.user_data(slot as u64)) };

@@ -1,5 +1,5 @@
 //! The calls of libnuma that rdmem needs. None of them changes what a program sees in its memory.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::ffi::{CStr, c_int, c_long};
 use std::ops::Range;

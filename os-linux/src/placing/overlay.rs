@@ -3,7 +3,7 @@
 //!
 //! Invariant: the file is as long as the reservation. A committed range is mapped from it, at the
 //! same offsets, if and only if its pages are marked.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::ops::Range;

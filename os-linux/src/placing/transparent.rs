@@ -1,5 +1,5 @@
 //! Turns the kernel's transparent huge pages from a hint into a fact, or keeps them away.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;

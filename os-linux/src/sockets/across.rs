@@ -1,5 +1,5 @@
 //! Copies to and from a peer's memory that we cannot map, with one system call a piece.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::os::fd::AsFd;
 

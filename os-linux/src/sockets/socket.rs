@@ -1,5 +1,5 @@
 //! Unix sockets that carry descriptors, and tell who is at their other end.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;

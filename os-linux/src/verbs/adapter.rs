@@ -1,4 +1,5 @@
 //! What the core's NIC driver calls.
+#![expect(unsafe_code)]
 
 use std::os::fd::OwnedFd;
 use std::time::Duration;

@@ -2,6 +2,7 @@
 //!
 //! Each queue serves a group of endpoints, and has an entry for all that they can have posted, so
 //! it cannot overrun even if everything is flushed.
+#![expect(unsafe_code)]
 
 use std::os::fd::BorrowedFd;
 use std::ptr::{self, NonNull};
@@ -11,8 +12,8 @@ use ibverbs_sys::*;
 use rdmem_core::nic::Completion;
 use rdmem_core::{Result, ensure, error};
 
+use super::domain::Domain;
 use super::errors::{locking, made};
-use super::nic::Domain;
 use crate::os::OrError;
 use crate::waiter::cannot_wait;
 

@@ -1,4 +1,5 @@
 //! A source of memory that another driver exports as a dma-buf.
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::os::fd::{AsRawFd, OwnedFd};

@@ -1,5 +1,4 @@
 //! Turns the three ways in which verbs reports a failure into errors with a remedy.
-#![deny(unsafe_code)]
 
 use std::ffi::c_int;
 use std::ptr::NonNull;
@@ -79,4 +78,21 @@ pub(super) fn of_completion(status: u32) -> Option<Error> {
             status
         ),
     })
+}
+
+/// For a call that looks for the way to a peer.
+pub(super) fn no_path<T>(result: Result<T, Errno>) -> Result<T> {
+    let error = match result {
+        Err(Errno::TIMEDOUT | Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::NODEV) => error!(
+            Unreachable,
+            "the NIC finds no path to the peer's GID: {os}; check that the two addresses reach each \
+             other, or choose others with `gid=`"
+        ),
+        _ => error!(
+            Device,
+            "the NIC refused a connection's settings: {os}; check that the port is up and still has \
+             its GID, and make a new endpoint"
+        ),
+    };
+    result.or_error(error)
 }

@@ -1,4 +1,5 @@
 //! The functions of libibverbs, found at run time so that a program also starts without it.
+#![expect(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;

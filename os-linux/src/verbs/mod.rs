@@ -13,15 +13,17 @@
 //! let lkey = buf.registration(nic.device()).map(|keys| keys.local_key);
 //! # Ok::<(), rdmem_linux::Error>(())
 //! ```
-#![allow(unsafe_code)]
 
 mod adapter;
+mod address;
 mod completions;
 mod dma_buf;
+mod domain;
 mod endpoint;
 mod errors;
 mod library;
 mod nic;
+mod pair;
 mod ports;
 mod rail;
 mod requests;

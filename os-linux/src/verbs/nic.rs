@@ -1,20 +1,19 @@
-//! An open device with a protection domain, and its registrations.
+//! Finds and opens RDMA devices.
+#![expect(unsafe_code)]
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::fmt;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use ibverbs_sys::*;
-use rdmem_core::{
-    Device, DeviceHandle, LocalKey, Registration, RemoteKey, Result, Rights, Span, ensure, error,
-};
+use ibverbs_sys::{ibv_device, ibv_pd};
+use rdmem_core::{DeviceHandle, Result, ensure, error};
 use rustix::io::Errno;
 
-use super::errors::{locking, made, status};
-use super::library::{Library, library};
+use super::domain::{Domain, Registrar, name_of};
+use super::errors::{locking, made};
+use super::library::library;
 use crate::METADATA;
-use crate::fork::Birth;
 use crate::os::OrError;
 
 /// An RDMA device with one protection domain. Clones name the same one.
@@ -24,29 +23,6 @@ use crate::os::OrError;
 pub struct Nic {
     pub(super) domain: Arc<Domain>,
     device: DeviceHandle,
-}
-
-pub(super) struct Domain {
-    pub(super) library: &'static Library,
-    pub(super) context: NonNull<ibv_context>,
-    pub(super) pd: NonNull<ibv_pd>,
-    pub(super) limits: ibv_device_attr,
-    name: String,
-    is_adopted: bool,
-    birth: Birth,
-}
-
-// SAFETY: libibverbs lets any thread use a context and a protection domain.
-unsafe impl Send for Domain {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Domain {}
-
-/// # Safety
-///
-/// The device is in a list, or has an open context.
-unsafe fn name_of(library: &Library, device: *mut ibv_device) -> String {
-    // SAFETY: the caller's duty. The name is a string within the device.
-    unsafe { CStr::from_ptr((library.ibv_get_device_name)(device)) }.to_string_lossy().into_owned()
 }
 
 /// Gives `visit` the devices with their names.
@@ -121,18 +97,8 @@ impl Nic {
     ///
     /// As for `adopt`. Unless it is adopted, the domain and its context are ours to end.
     unsafe fn with_domain(pd: NonNull<ibv_pd>, is_adopted: bool) -> Result<Self> {
-        let (library, birth) = (library()?, Birth::now());
-        // SAFETY: a live domain points to its open context, and that to its device.
-        let domain = unsafe {
-            let context = NonNull::new_unchecked(pd.as_ref().context);
-            let name = name_of(library, (*context.as_ptr()).device);
-            let limits = ibv_device_attr::default();
-            let mut domain = Domain { library, context, pd, limits, name, is_adopted, birth };
-            status((library.ibv_query_device)(context.as_ptr(), &raw mut domain.limits)).or_error(
-                error!(Device, "cannot query the RDMA device: {os}; see the kernel's log"),
-            )?;
-            Arc::new(domain)
-        };
+        // SAFETY: our caller has the same duties.
+        let domain = Arc::new(unsafe { Domain::new(pd, is_adopted) }?);
         Ok(Self { device: DeviceHandle::new(METADATA, Registrar(Arc::clone(&domain)))?, domain })
     }
 
@@ -161,122 +127,5 @@ impl Nic {
 impl fmt::Debug for Nic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Nic").field(&self.name()).finish()
-    }
-}
-
-impl Domain {
-    /// True in a forked child, where using or ending a handle would change the parent's.
-    #[inline]
-    pub(super) fn is_inherited(&self) -> bool {
-        self.birth.is_inherited()
-    }
-
-    /// The provider's functions, which the header's inline ones call.
-    #[inline]
-    pub(super) fn operations(&self) -> &ibv_context_ops {
-        // SAFETY: the context is open, and these do not change once it is.
-        unsafe { &(*self.context.as_ptr()).ops }
-    }
-
-    pub(super) fn check_ours(&self) -> Result<()> {
-        ensure!(
-            !self.is_inherited(),
-            WrongOwner,
-            "this NIC was opened by the parent process; open it again after forking"
-        );
-        Ok(())
-    }
-
-    /// The access flags for what peers may do. A device without atomics would refuse that flag.
-    pub(super) fn remote_access(&self, rights: Rights) -> u32 {
-        let atomics = self.limits.atomic_cap != IBV_ATOMIC_NONE;
-        let flags = [
-            (rights.contains(Rights::READ), ibv_access_flags::IBV_ACCESS_REMOTE_READ),
-            (rights.contains(Rights::WRITE), ibv_access_flags::IBV_ACCESS_REMOTE_WRITE),
-            (
-                rights.contains(Rights::ATOMIC) && atomics,
-                ibv_access_flags::IBV_ACCESS_REMOTE_ATOMIC,
-            ),
-        ];
-        flags.iter().filter(|(wanted, _)| *wanted).map(|(_, flag)| flag.0).sum()
-    }
-
-    /// # Safety
-    ///
-    /// As for `Device::register`.
-    pub(super) unsafe fn register(&self, span: &Span, address: u64) -> Result<Registration> {
-        self.check_ours()?;
-        let local = if span.writable { ibv_access_flags::IBV_ACCESS_LOCAL_WRITE.0 } else { 0 };
-        let (pd, access) = (self.pd.as_ptr(), local | self.remote_access(span.remote_rights));
-        let Library { ibv_reg_mr_iova2, ibv_reg_dmabuf_mr, .. } = self.library;
-        // SAFETY: the domain is live, and the caller vouches for the memory.
-        let (region, failed) = unsafe {
-            match span.object {
-                Some((fd, offset)) => (
-                    ibv_reg_dmabuf_mr(pd, offset, span.bytes, address, fd as _, access as _),
-                    error!(
-                        Device,
-                        "the NIC cannot register {} bytes of a dma-buf: {os}; \
-                         its driver and the exporter's must both support that",
-                        span.bytes
-                    ),
-                ),
-                None => (
-                    ibv_reg_mr_iova2(pd, span.start.as_ptr().cast(), span.bytes, address, access),
-                    error!(
-                        Device,
-                        "the NIC cannot register {} bytes: {os}; they must be mapped, writable if \
-                         it may write, and not in a disk's file",
-                        span.bytes
-                    ),
-                ),
-            }
-        };
-        let region = locking(made(region), span.bytes, failed)?;
-        // SAFETY: it has just been made.
-        let ibv_mr { lkey, rkey, .. } = unsafe { region.read() };
-        Ok(Registration::new(LocalKey(lkey), RemoteKey(rkey), region.expose_provenance().get()))
-    }
-}
-
-impl Drop for Domain {
-    fn drop(&mut self) {
-        // SAFETY: both are ours. Freeing the domain fails while anything is left in it, such as a
-        // leaked registration or the user's own queue pair, and then the context stays too.
-        unsafe {
-            if !self.is_adopted
-                && !self.is_inherited()
-                && (self.library.ibv_dealloc_pd)(self.pd.as_ptr()) == 0
-            {
-                (self.library.ibv_close_device)(self.context.as_ptr());
-            }
-        }
-    }
-}
-
-struct Registrar(Arc<Domain>);
-
-// SAFETY: verbs gives a region just the access that was asked for, and none once it is
-// deregistered. In a forked child the region names the parent's pages, and stays the parent's.
-unsafe impl Device for Registrar {
-    fn max_registration_bytes(&self) -> usize {
-        self.0.limits.max_mr_size as usize
-    }
-
-    unsafe fn register(&self, span: &Span) -> Result<Registration> {
-        // SAFETY: our caller has the same duties.
-        unsafe { self.0.register(span, span.start.expose_provenance().get() as u64) }
-    }
-
-    unsafe fn deregister(&self, registration: Registration) -> Result<()> {
-        if self.0.is_inherited() {
-            return Ok(());
-        }
-        let region = std::ptr::with_exposed_provenance_mut(registration.handle);
-        // SAFETY: `register` made it, and it has not been ended.
-        status(unsafe { (self.0.library.ibv_dereg_mr)(region) }).or_error(error!(
-            Device,
-            "the NIC kept a registration: {os}; unbind its memory windows"
-        ))
     }
 }

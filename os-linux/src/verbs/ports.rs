@@ -1,4 +1,5 @@
 //! A device's ports and their GIDs, and which GID is best.
+#![expect(unsafe_code)]
 
 use std::net::Ipv6Addr;
 

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use ibverbs_sys::IBV_TRANSPORT_IB;
 use rdmem_core::{Result, ensure, error};
 
 use super::{Gid, Nic, Port};
@@ -108,10 +107,8 @@ impl Rail {
     }
 
     pub(crate) fn route(self) -> Result<Route> {
-        // SAFETY: an open context points to its device.
-        let transport = unsafe { (*(*self.nic.domain.context.as_ptr()).device).transport_type };
         ensure!(
-            transport == IBV_TRANSPORT_IB,
+            self.nic.domain.has_infiniband_transport(),
             Unsupported,
             "the RDMA device is neither InfiniBand nor RoCE; name another"
         );

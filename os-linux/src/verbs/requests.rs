@@ -1,4 +1,5 @@
 //! Builds work requests, and posts them.
+#![expect(unsafe_code)]
 
 use std::ptr::{self, NonNull};
 
@@ -9,8 +10,8 @@ use rdmem_core::Result;
 use rdmem_core::nic::{Order, Place, Verb};
 use rdmem_os_common::errors::cannot_post;
 
-use super::endpoint::{PostSend, QueuePair};
 use super::errors::status;
+use super::pair::{PostSend, QueuePair};
 use crate::os::OrError;
 
 /// A work request with its one segment.

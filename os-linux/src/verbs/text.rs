@@ -1,5 +1,4 @@
 //! Reads a rail from text, such as `mlx5_0:port=2:timeout=1s`.
-#![deny(unsafe_code)]
 
 use rdmem_core::{Result, error};
 use rdmem_os_common::rail_words;

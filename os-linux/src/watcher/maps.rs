@@ -1,4 +1,5 @@
 //! Tells whether a range is private anonymous memory. Any other can lose pages with no event.
+#![expect(unsafe_code)]
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};

@@ -1,4 +1,5 @@
 //! A userfaultfd that protects nothing, and so gets only the events of ranges that lose pages.
+#![expect(unsafe_code)]
 
 use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};

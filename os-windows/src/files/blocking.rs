@@ -1,4 +1,5 @@
 //! The blocking calls behind the driver `threads`.
+#![expect(unsafe_code)]
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use rdmem_os_common::files::{Answer, BlockingFile};
 use rdmem_os_common::lock;
 use windows_sys::Win32::System::IO::CancelIoEx;
 
-use super::{Opened, Request, answer, outcome, start};
+use super::opening::Opened;
+use super::request::{Request, answer, outcome, start};
 use crate::event::Event;
 
 pub(super) struct Blocking {

@@ -1,4 +1,5 @@
 //! Opens a file for overlapped I/O, and finds out what its pieces must respect.
+#![expect(unsafe_code)]
 
 use std::fs::File;
 use std::os::windows::fs::OpenOptionsExt;

@@ -5,6 +5,7 @@
 //! looks at the requests themselves.
 //!
 //! Invariant: a slot with a piece belongs to the system until its packet has been taken.
+#![expect(unsafe_code)]
 
 use std::collections::HashMap;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -24,7 +25,8 @@ use windows_sys::Win32::System::IO::{
     CancelIoEx, CreateIoCompletionPort, GetQueuedCompletionStatusEx, OVERLAPPED_ENTRY,
 };
 
-use super::{Opened, Request, answer, outcome, start};
+use super::opening::Opened;
+use super::request::{Request, answer, outcome, start};
 use crate::event::Event;
 use crate::os::{OrError, check, owned};
 

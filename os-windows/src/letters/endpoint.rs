@@ -5,7 +5,7 @@
 //! ever waits for the other to run.
 //!
 //! Invariant: a handle that is posted and not taken stays open until `is_closed` is set.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -20,9 +20,10 @@ use rdmem_os_common::errors::short_address;
 use windows_sys::Win32::Foundation::HANDLE;
 
 use super::process::{self, unreachable};
-use crate::event::{Event, Watch};
+use crate::event::Event;
 use crate::os::{OrError, PAGE_BYTES, THIS_PROCESS, duplicate, random};
 use crate::section::View;
+use crate::watch::Watch;
 
 /// Follows the secret in an address. To Linux it is the name of a socket that nobody listens on.
 const TAG: [u8; 4] = *b"\0win";

@@ -1,5 +1,5 @@
 //! A peer's process: finding it, checking whose it is, and copying to and from its memory.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr;

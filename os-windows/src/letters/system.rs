@@ -1,5 +1,5 @@
 //! The system calls behind the core's shared-memory driver.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::os::windows::io::OwnedHandle;
 use std::sync::Arc;

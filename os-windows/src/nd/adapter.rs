@@ -1,4 +1,5 @@
 //! What the core's NIC driver calls.
+#![expect(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, SocketAddr};
@@ -15,8 +16,9 @@ use super::completions::Completions;
 use super::connection::{Connection, INITIATOR_DEPTH, PASSWORD_BYTES, inline_bytes};
 use super::errors::of_completion;
 use super::spi::Status;
-use crate::event::{Event, Watch, cannot_wait};
+use crate::event::{Event, cannot_wait};
 use crate::os::{OrError, THIS_PROCESS, coarse_now, duplicate};
+use crate::watch::Watch;
 
 const DEPTH_PER_PEER: u32 = INITIATOR_DEPTH + RECEIVE_DEPTH as u32;
 /// A queue with few peers should not pay for all that it may have.

@@ -1,4 +1,5 @@
 //! A completion queue, and its way of ending a sleep.
+#![expect(unsafe_code)]
 
 use std::sync::Arc;
 

@@ -14,6 +14,7 @@
 //!
 //! Invariant: a pending `step` is a call of the listener's while `Listening`, and otherwise of the
 //! connector's. A pending `farewell` is the connector's.
+#![expect(unsafe_code)]
 
 use std::net::SocketAddr;
 use std::ptr;

@@ -1,4 +1,5 @@
 //! Turns a provider's status into an error with a remedy.
+#![expect(unsafe_code)]
 
 use std::fmt;
 

@@ -3,7 +3,6 @@
 //!
 //! [`Transports::open`](crate::Transports::open) is all that most programs need. A [`Nic`] gives
 //! the [`Device`](rdmem_core::Device) for an arena or a cache that you build yourself.
-#![allow(unsafe_code)]
 
 mod adapter;
 mod completions;

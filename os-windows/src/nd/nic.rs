@@ -1,4 +1,5 @@
 //! An open adapter, and the device that registers memory with it.
+#![expect(unsafe_code)]
 
 use std::fmt;
 use std::net::IpAddr;

@@ -1,6 +1,7 @@
 //! A call of a provider's that may finish later.
 //!
 //! Invariant: while `is_pending`, the provider may write to the record, so it is never freed then.
+#![expect(unsafe_code)]
 
 use std::ptr::NonNull;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
 //! Finds the providers in Winsock's catalog, loads them, and lists their addresses.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::net::IpAddr;

@@ -1,5 +1,4 @@
 //! An adapter and its settings, as a text such as `192.0.2.1:stall=1m` names them.
-#![deny(unsafe_code)]
 
 use std::fmt;
 use std::net::IpAddr;

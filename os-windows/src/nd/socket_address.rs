@@ -1,5 +1,4 @@
 //! The bytes of a `sockaddr`, as providers take and give them.
-#![deny(unsafe_code)]
 
 use std::ffi::c_void;
 use std::net::{IpAddr, SocketAddr};

@@ -1,5 +1,6 @@
 //! The binary interface of NetworkDirect's service providers, version 2, as `ndspi.h` and `nddef.h`
 //! declare it. A method that rdmem does not call is an `Unused`.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};

@@ -1,4 +1,5 @@
 //! Reads the machine's memory nodes from its firmware's tables, and its free memory from Windows.
+#![expect(unsafe_code)]
 
 use std::ptr;
 use std::sync::OnceLock;

@@ -1,23 +1,21 @@
 //! Grants a [`Placement`]: prefers, fills in, then verifies, because Windows takes a node only as a
 //! preference, and fills in from others without a word.
-#![allow(unsafe_code)]
 
 mod machine;
 pub(crate) mod whole;
+mod working_set;
 
 use std::ptr::NonNull;
 
 use rdmem_core::{Grant, MemoryKind, Placement, PlacementReport, Result, ensure, error};
 use windows_sys::Win32::System::Memory::MEM_COMMIT;
-use windows_sys::Win32::System::ProcessStatus::{
-    K32QueryWorkingSetEx, PSAPI_WORKING_SET_EX_INFORMATION,
-};
 
-use crate::os::{Called, OrError, PAGE_BYTES, THIS_PROCESS};
+use crate::os::{OrError, PAGE_BYTES};
 use crate::pages::Sort;
 use crate::section::runs;
 pub use machine::Machine;
 use machine::spare_on;
+use working_set::each_page;
 
 pub(crate) fn grant(placement: &Placement, max_page_bytes: usize) -> Result<Grant> {
     let choose = |kind: &MemoryKind| {
@@ -75,28 +73,4 @@ pub(crate) fn locate(sort: Sort, start: NonNull<u8>, bytes: usize, report: &mut 
         // What a refused call does not tell stays unverified.
         each_page(run.BaseAddress.cast(), run.RegionSize, PAGE_BYTES, count).ok();
     }
-}
-
-/// Gives the node of each page of a range that is in the working set.
-fn each_page(
-    start: *mut u8,
-    bytes: usize,
-    page_bytes: usize,
-    mut take: impl FnMut(u32),
-) -> Called<()> {
-    const AT_ONCE: usize = 512;
-    let mut pages = [PSAPI_WORKING_SET_EX_INFORMATION::default(); AT_ONCE];
-    for first in (0..bytes).step_by(AT_ONCE * page_bytes) {
-        let pages = &mut pages[..(bytes - first).div_ceil(page_bytes).min(AT_ONCE)];
-        for (place, page) in pages.iter_mut().enumerate() {
-            page.VirtualAddress = start.wrapping_add(first + place * page_bytes).cast();
-        }
-        let (list, length) = (pages.as_mut_ptr().cast(), size_of_val(pages) as u32);
-        // SAFETY: the length is the list's, and the addresses in it are only asked about.
-        crate::os::check(unsafe { K32QueryWorkingSetEx(THIS_PROCESS, list, length) })?;
-        // SAFETY: each member of the union is one word. Bit 0 says valid, and 16 to 21 are the node.
-        let flags = pages.iter().map(|page| unsafe { page.VirtualAttributes.Flags });
-        flags.filter(|flags| flags & 1 != 0).for_each(|flags| take((flags >> 16 & 63) as u32));
-    }
-    Ok(())
 }

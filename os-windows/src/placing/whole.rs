@@ -1,4 +1,5 @@
 //! Large pages and files, which Windows gives only together with their addresses.
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::fs::File;
