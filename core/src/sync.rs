@@ -4,10 +4,10 @@
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 
+#[cfg(loom)]
+pub(crate) use crate::models::atomic;
 #[cfg(not(loom))]
 pub(crate) use core::sync::atomic;
-#[cfg(loom)]
-pub(crate) use loom::sync::atomic;
 
 use crate::Source;
 use atomic::{AtomicBool, Ordering};

@@ -1,10 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # The suites that need only this machine.
 
-suite_loom() {
-    RUSTFLAGS='--cfg loom' cargo test -p rdmem-core --lib --release --target-dir "$target/loom" models
-}
-
 with_ime_stand_in() {
     export IME_DIR=$target/ime LD_LIBRARY_PATH=$target/ime/lib
     mkdir -p "$IME_DIR/lib"

@@ -1,13 +1,12 @@
 //! The heap: a block passes between owners with its writes, and one teardown follows the last use.
 
-use core::ptr;
-
+use super::memory::{METADATA, Pages};
 use super::{model, shadow, spawn};
-use crate::mock::{METADATA, MockSource};
+use crate::mock::MockSource;
 use crate::{Arena, Heap};
 
 fn heap(source: &MockSource) -> Heap {
-    let arena = Arena::builder(METADATA, source.clone()).max_bytes(2 * 4096).region_bytes(4096);
+    let arena = Arena::builder(METADATA, Pages::new(source)).max_bytes(2 * 4096).region_bytes(4096);
     arena.build().unwrap().heap().unwrap()
 }
 
@@ -18,7 +17,7 @@ fn a_block_passes_from_owner_to_owner_with_its_writes() {
             let heap = heap(&MockSource::new());
             shadow::track(heap.alloc(bytes, 1).unwrap().as_ptr(), 4);
             let write = move |heap: &Heap| {
-                shadow::copied(ptr::null(), heap.alloc(bytes, 1).unwrap().as_ptr(), 4);
+                shadow::write(heap.alloc(bytes, 1).unwrap().as_ptr());
             };
             let other = heap.clone();
             let thread = spawn(move || write(&other));

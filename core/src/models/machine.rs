@@ -1,38 +1,43 @@
 //! A machine for the shared-memory driver, on which "processes" are loom's threads.
 
-use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::time::Duration;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::vec;
 
+use super::atomic::{Ordering, barrier};
+use super::memory::{METADATA, Pages};
 use crate::driver::{PeerSlot, Section, WaitHandle, Waiter};
-use crate::mock::{METADATA, MockSource, connect};
+use crate::mock::{MockSource, connect};
 use crate::shm::{Mapping, News, ShmDriver, System};
-use crate::{Arena, Peer, Pool, Queue, Result, Sharing, Source};
+use crate::{Arena, Peer, Pool, Queue, Result, Sharing};
 
 const ARENA_BYTES: usize = 4096;
 
 /// Two connected queues, each with its name for the other, and a pool of shareable blocks.
 pub(super) fn boot(block_bytes: usize) -> ([(Queue, Peer); 2], Pool) {
+    boot_with(block_bytes, false)
+}
+
+/// As `boot`. With a barrier, a sender fences only on its first visit to a window.
+pub(super) fn boot_with(block_bytes: usize, has_barrier: bool) -> ([(Queue, Peer); 2], Pool) {
     let ports = Arc::new([Port::default(), Port::default()]);
     let [mut first, mut second] = [0, 1].map(|side| {
-        let process = || Process { ports: Arc::clone(&ports), side };
+        let process = || Process { ports: Arc::clone(&ports), side, has_barrier };
         let builder = Queue::builder(METADATA, process())
             .driver(ShmDriver::new(METADATA, process()).unwrap());
         builder
             .depth(4)
             .pieces_in_flight(2)
             .max_peers(1)
-            .max_windows(1)
-            .max_remotes(1)
+            .max_windows(2)
+            .max_remotes(2)
             .build()
             .unwrap()
     });
     let (to_second, to_first) = connect(&mut first, &mut second).unwrap();
-    let arena = Arena::builder(METADATA, Shareable(MockSource::new(), Mutex::new(0)))
-        .max_bytes(ARENA_BYTES);
+    let arena = Arena::builder(METADATA, Pages::new(&MockSource::new())).max_bytes(ARENA_BYTES);
     let pool = arena.build().unwrap().pool(block_bytes).max_blocks(2).build().unwrap();
     ([(first, to_second), (second, to_first)], pool)
 }
@@ -48,6 +53,7 @@ struct Port {
 struct Process {
     ports: Arc<[Port; 2]>,
     side: usize,
+    has_barrier: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +75,7 @@ impl Mapping for Memory {
 }
 
 // SAFETY: memory lives as long as a clone or its arena does; no peer is said to have gone; and
-// there is no barrier.
+// `barrier` pairs with every compiler fence.
 unsafe impl System for Process {
     type Object = Memory;
     type Mapping = Memory;
@@ -125,11 +131,12 @@ unsafe impl System for Process {
     }
 
     fn has_barrier(&self) -> bool {
-        false
+        self.has_barrier
     }
 
     fn barrier(&mut self) -> bool {
-        false
+        barrier(Ordering::SeqCst);
+        true
     }
 
     fn is_inherited(&self) -> bool {
@@ -153,35 +160,5 @@ impl Waiter for Process {
             woken = port.bell.wait(woken).unwrap();
         }
         Ok(())
-    }
-}
-
-/// A source whose handle is its address.
-struct Shareable(MockSource, Mutex<isize>);
-
-// SAFETY: it passes each call on.
-unsafe impl Source for Shareable {
-    fn page_bytes(&self) -> usize {
-        self.0.page_bytes()
-    }
-
-    fn reserve(&self, layout: Layout) -> Result<NonNull<u8>> {
-        self.0.reserve(layout).inspect(|start| *self.1.lock().unwrap() = start.as_ptr() as isize)
-    }
-
-    unsafe fn commit(&self, start: NonNull<u8>, bytes: usize) -> Result<()> {
-        // SAFETY: our caller has the same duties.
-        unsafe { self.0.commit(start, bytes) }
-    }
-
-    unsafe fn decommit(&self, _: NonNull<u8>, _: usize) {}
-
-    unsafe fn release(&self, start: NonNull<u8>, layout: Layout) {
-        // SAFETY: our caller has the same duties.
-        unsafe { self.0.release(start, layout) }
-    }
-
-    fn sharing(&self, _: NonNull<u8>) -> Option<Sharing> {
-        Some(Sharing { handle: *self.1.lock().unwrap(), id: 1 })
     }
 }

@@ -1,27 +1,49 @@
 //! loom models of the lock-free protocols, run on the code that ships: `tests/run loom`.
+//!
+//! `bitmap.rs` and `mailbox.rs` are modules of the files whose private parts they use.
 #![allow(unsafe_code)]
 
+pub(crate) mod atomic;
 mod cache;
 mod heap;
 mod machine;
+pub(crate) mod memory;
 mod pool;
 mod ring;
 pub(crate) mod shadow;
+mod sharing;
+mod watcher;
+mod weaken;
 mod window;
 
-/// Explores every schedule with up to `preemptions` forced switches.
-fn model(preemptions: usize, body: impl Fn() + Send + Sync + Clone + 'static) {
+use std::boxed::Box;
+use std::sync::Once;
+use std::{env, eprintln, panic, process};
+
+/// Explores every schedule with up to `preemptions` forced switches, and `RDMEM_DEEPER` more.
+pub(crate) fn model(preemptions: usize, body: impl Fn() + Send + Sync + Clone + 'static) {
+    static HOOK: Once = Once::new();
+    // Unwinding would run destructors that use loom, after its execution has ended.
+    HOOK.call_once(|| {
+        panic::set_hook(Box::new(|failure| {
+            eprintln!("\nthe model {failure}");
+            process::exit(1);
+        }));
+    });
+    let deeper = env::var("RDMEM_DEEPER").map_or(0, |more| more.parse().unwrap());
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(preemptions);
+    builder.preemption_bound = Some(preemptions + deeper);
     builder.max_branches = 100_000;
     builder.check(move || {
+        atomic::reset();
         shadow::reset();
         spawn(body.clone()).join().unwrap();
+        memory::check_and_reset();
     });
 }
 
 /// A thread with room for a queue on its stack.
-fn spawn<T: Send + 'static>(
+pub(crate) fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> loom::thread::JoinHandle<T> {
     loom::thread::Builder::new().stack_size(1 << 16).spawn(body).unwrap()

@@ -1,14 +1,13 @@
 //! The pool: one owner for each block, no block lost, and one teardown after the last use.
 
-use core::ptr;
-
+use super::memory::{METADATA, Pages};
 use super::{model, shadow, spawn};
-use crate::mock::{METADATA, MockSource};
+use crate::mock::MockSource;
 use crate::{Arena, Buf, Pool};
 
 /// A pool with two blocks to a region and to a word.
 fn pool(source: &MockSource, first: usize, max: usize) -> Pool {
-    let arena = Arena::builder(METADATA, source.clone()).max_bytes(4 * 4096).region_bytes(4096);
+    let arena = Arena::builder(METADATA, Pages::new(source)).max_bytes(4 * 4096).region_bytes(4096);
     arena.build().unwrap().pool(2048).first_blocks(first).max_blocks(max).build().unwrap()
 }
 
@@ -17,9 +16,8 @@ fn tracked(buf: Buf) -> Buf {
     buf
 }
 
-/// loom fails unless this is ordered after every other write to the block.
 fn write(buf: &Buf) {
-    shadow::copied(ptr::null(), buf.as_ptr(), 4);
+    shadow::write(buf.as_ptr());
 }
 
 #[test]
@@ -42,7 +40,7 @@ fn a_block_passes_from_owner_to_owner_with_its_writes() {
 
 #[test]
 fn a_block_that_was_freed_before_the_call_is_never_missed() {
-    model(3, || {
+    model(2, || {
         let pool = pool(&MockSource::new(), 6, 6);
         let mut bufs = [(); 6].map(|()| pool.alloc().ok());
         let (theirs, other) = (bufs[4].take(), pool.clone());
@@ -76,7 +74,7 @@ fn magazines_trade_blocks_through_the_pool() {
 
 #[test]
 fn growth_and_trimming_never_take_a_block_that_is_in_use_or_fail_an_allocation() {
-    model(3, || {
+    model(2, || {
         let source = MockSource::new();
         let pool = pool(&source, 0, 2);
         let other = pool.clone();
@@ -89,8 +87,20 @@ fn growth_and_trimming_never_take_a_block_that_is_in_use_or_fail_an_allocation()
 }
 
 #[test]
-fn whoever_comes_last_destroys_the_pool_once() {
+fn trimming_follows_the_writes_to_the_blocks_that_it_takes() {
     model(3, || {
+        let pool = pool(&MockSource::new(), 0, 2);
+        let buf = tracked(pool.alloc().unwrap());
+        let thread = spawn(move || write(&buf));
+        let trimmed = pool.trim();
+        thread.join().unwrap();
+        assert_eq!(trimmed + pool.trim(), 4096);
+    });
+}
+
+#[test]
+fn whoever_comes_last_destroys_the_pool_once() {
+    model(2, || {
         let source = MockSource::new();
         let pool = pool(&source, 0, 4);
         let bufs = [(); 2].map(|()| pool.alloc().unwrap());

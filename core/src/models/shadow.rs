@@ -1,18 +1,21 @@
 //! Shows loom the accesses to raw memory, so that it reports those that are not ordered.
 
-use core::ptr::NonNull;
+use core::mem::ManuallyDrop;
+use core::ptr::{self, NonNull};
 use std::boxed::Box;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use loom::cell::UnsafeCell;
-use loom::sync::atomic::AtomicU32;
 
-/// What stands for a word when it is copied, and when it is used as a flag.
-type Shadow = (UnsafeCell<()>, AtomicU32);
+use super::atomic::{AtomicU32, AtomicU64};
+
+/// What stands for a place when it is copied, when it is a flag, and when it is an atomic word.
+/// The atomics outlast their execution, and so cannot be dropped.
+type Shadow = (UnsafeCell<()>, ManuallyDrop<(AtomicU32, AtomicU64)>);
 
 std::thread_local! {
-    /// By the address of each tracked 4-byte word. loom runs all its threads on one real one.
+    /// By the address of each tracked 4 bytes. loom runs all its threads on one real one.
     static WORDS: RefCell<BTreeMap<usize, Box<Shadow>>> = RefCell::default();
 }
 
@@ -20,10 +23,10 @@ pub(super) fn reset() {
     WORDS.take();
 }
 
-/// Starts to track a range. A flag in it starts at zero.
+/// Starts to track a range. A flag or a word in it starts at zero.
 pub(super) fn track(start: *const u8, bytes: usize) {
     for word in (start.addr()..start.addr() + bytes).step_by(4) {
-        let shadow = Box::new((UnsafeCell::new(()), AtomicU32::new(0)));
+        let shadow = Box::new((UnsafeCell::new(()), ManuallyDrop::default()));
         WORDS.with_borrow_mut(|words| words.insert(word, shadow));
     }
 }
@@ -36,10 +39,28 @@ pub(crate) fn copied(from: *const u8, to: *const u8, bytes: usize) {
     });
 }
 
-pub(crate) fn flag<'a>(at: *mut u8) -> &'a AtomicU32 {
-    let flag = WORDS.with_borrow(|words| &raw const words[&at.addr()].1);
+/// loom fails unless this is ordered with every write there.
+pub(super) fn read(at: *const u8) {
+    copied(at, ptr::null(), 4);
+}
+
+/// loom fails unless this is ordered with every other access there.
+pub(super) fn write(at: *const u8) {
+    copied(ptr::null(), at, 4);
+}
+
+fn atomics<'a>(at: *const u8) -> &'a (AtomicU32, AtomicU64) {
+    let atomics = WORDS.with_borrow(|words| &raw const *words[&at.addr()].1);
     // SAFETY: it is boxed, and stays until the next execution starts.
-    unsafe { &*flag }
+    unsafe { &*atomics }
+}
+
+pub(crate) fn flag<'a>(at: *const u8) -> &'a AtomicU32 {
+    &atomics(at).0
+}
+
+pub(super) fn word<'a>(at: *const u8) -> &'a AtomicU64 {
+    &atomics(at).1
 }
 
 /// Fills new memory with values, since loom's atomics are not plain zeros.
