@@ -1,4 +1,4 @@
-//! Arenas, and the budgets that limit them.
+//! Arenas, over the system's pages or the user's chunks.
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rdmem::{ArenaBuilder, METADATA, Pages, Source};
 
 use crate::args::{SetUnlessZero, check_flags, text};
+use crate::budget::Budget;
 use crate::callbacks::UserSource;
 use crate::device::Device;
 use crate::growable;
@@ -56,14 +57,6 @@ pub struct rdmem_arena_options {
     /// Takes back a whole chunk, which is no longer registered.
     pub free_chunk:
         Option<unsafe extern "C" fn(context: *mut c_void, start: *mut c_void, bytes: usize)>,
-}
-
-pub(crate) struct Budget(pub(crate) rdmem::Budget);
-
-impl Object for Budget {
-    fn number(&self, what: u32) -> Result<Option<usize>> {
-        Ok((what == RDMEM_PINNED_BYTES).then(|| self.0.pinned_bytes()))
-    }
 }
 
 pub(crate) struct Arena {
@@ -131,18 +124,6 @@ unsafe fn build<S: Source + 'static>(
     // SAFETY: this crate makes no Rust reference to a block, and what peers touch is C's affair.
     let arena = unsafe { builder.remote_rights(rights(options.remote_rights)?) }.build()?;
     Ok(Arena { arena, _net: net, _budget: budget, _devices: devices })
-}
-
-/// Makes a limit on the bytes that several arenas and caches pin together. It trims and evicts
-/// before it refuses.
-///
-/// Threads: any.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn rdmem_budget_create(
-    limit_bytes: usize,
-    budget: Option<&mut MaybeUninit<rdmem_budget>>,
-) -> rdmem_status {
-    call(|| create("budget", budget, |_| Ok(Budget(rdmem::Budget::new(METADATA, limit_bytes)?))))
 }
 
 /// Makes an arena, from which pools and heaps take registered memory.

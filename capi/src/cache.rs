@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use rdmem::{Access, Buf, CacheBuilder, CacheReader, METADATA};
 
-use crate::arena::{Arena, Budget};
+use crate::arena::Arena;
 use crate::args::{SetUnlessZero, address, array, check_flags, out};
+use crate::budget::Budget;
 use crate::device::Device;
 use crate::growable;
 use crate::handle::create;

@@ -10,9 +10,9 @@ use rdmem_event_kind::*;
 
 use crate::args::{limit, out};
 use crate::growable::Theirs;
+use crate::launch::Held;
 use crate::queue::State;
 use crate::rdmem_status::RDMEM_OK;
-use crate::request::Held;
 use crate::status::{Failure, Result, call};
 use crate::{rdmem_peer, rdmem_queue, rdmem_status};
 

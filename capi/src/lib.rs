@@ -46,6 +46,8 @@ mod net;
 
 mod device;
 
+mod budget;
+
 mod arena;
 
 mod pool;
@@ -76,8 +78,10 @@ mod query;
 
 mod args;
 mod callbacks;
+mod exposed;
 mod growable;
 mod handle;
+mod launch;
 mod lender;
 mod nics;
 mod reentry;
@@ -87,7 +91,7 @@ mod tickets;
 mod withheld;
 
 pub use {
-    arena::*, batch::*, cache::*, device::*, event::*, file::*, handle::*, heap::*, magazine::*,
-    net::*, object::*, peer::*, pool::*, query::*, queue::*, request::*, ring::*, status::*,
-    window::*,
+    arena::*, batch::*, budget::*, cache::*, device::*, event::*, file::*, handle::*, heap::*,
+    magazine::*, net::*, object::*, peer::*, pool::*, query::*, queue::*, request::*, ring::*,
+    status::*, window::*,
 };

@@ -6,12 +6,12 @@ use std::mem::MaybeUninit;
 use rdmem::{Access, Window};
 
 use crate::args::{array, limit, out};
+use crate::exposed::{Exposed, Exposure};
 use crate::handle::create;
 use crate::lender::Loan;
 use crate::object::OneThread;
 use crate::rdmem_status::RDMEM_TIMED_OUT;
 use crate::status::{Failure, Result, call};
-use crate::window::{Exposed, Exposure};
 use crate::{RDMEM_LENGTH, rdmem_handle, rdmem_peer, rdmem_queue, rdmem_ring};
 use crate::{rdmem_status, rdmem_token};
 
