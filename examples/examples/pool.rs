@@ -1,4 +1,5 @@
 //! A pool of blocks, shared by two threads that each have a magazine.
+#![forbid(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 extern crate rdmem_linux as rdmem;

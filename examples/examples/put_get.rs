@@ -1,4 +1,5 @@
 //! Two processes each put a greeting into the other's window, then get it back.
+#![forbid(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 extern crate rdmem_linux as rdmem;

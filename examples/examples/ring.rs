@@ -1,4 +1,5 @@
 //! One process sends many short messages through a small ring, and the other adds them up.
+#![forbid(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 extern crate rdmem_linux as rdmem;

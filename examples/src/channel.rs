@@ -22,6 +22,7 @@ pub(crate) fn standard_input() -> io::Result<File> {
 
 /// Only a named pipe goes both ways. It has one instance, so if a stranger opens it, we cannot.
 #[cfg(windows)]
+#[allow(unsafe_code)]
 pub(crate) fn pair() -> io::Result<(File, File)> {
     use std::hash::{BuildHasher, RandomState};
     use std::os::windows::io::{HandleOrInvalid, OwnedHandle};

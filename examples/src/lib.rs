@@ -1,4 +1,5 @@
-//! Starts a second process, or meets one over TCP, and swaps bytes with it, for the examples and the `rdmem` command.
+//! Starts a second process, or meets one over TCP, and swaps bytes with it. It serves the examples
+//! and the `rdmem` command, and is not stable.
 //!
 //! rdmem does not care how addresses and tokens travel. A real runtime would use its launcher.
 //!
@@ -9,6 +10,7 @@
 //! assert_eq!(other.swap(ours.as_bytes())?, theirs.as_bytes());
 //! # anyhow::Ok(())
 //! ```
+#![deny(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 extern crate rdmem_linux as rdmem;
@@ -16,24 +18,21 @@ extern crate rdmem_linux as rdmem;
 extern crate rdmem_windows as rdmem;
 
 mod channel;
+mod hosts;
 
 use std::ffi::OsStr;
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rdmem::{Peer, Queue};
-use socket2::{SockRef, TcpKeepalive};
 
 use channel::Channel;
 
 /// Marks a message as a failure, whose text follows.
 const FAILURE: u32 = 1 << 31;
 const MAX_MESSAGE_BYTES: u32 = 64 << 10;
-/// How long a process on another host may take to say what it has come for.
-const GREETING_LIMIT: Duration = Duration::from_secs(30);
 const CLEARING_LIMIT: Duration = Duration::from_secs(2);
 
 /// The other process of a pair. Dropping the first one's `Partner` ends the second.
@@ -58,39 +57,6 @@ impl Partner {
     /// The process that started this one.
     pub fn first() -> Result<Self> {
         Ok(Self { socket: Box::new(channel::standard_input()?), child: None })
-    }
-
-    /// Says on standard error where it listens, and waits for one process with the same `job`.
-    pub fn listen(address: &str, job: &str) -> Result<Self> {
-        let listener = TcpListener::bind(address.trim()).with_context(|| {
-            format!("cannot listen on {address:?}; give an address of this host and a free port, as in 192.0.2.1:7471")
-        })?;
-        writeln!(std::io::stderr(), "rdmem: listening on {}", listener.local_addr()?).ok();
-        Self::meet(listener.accept().context("cannot accept a connection; try again")?.0, job)
-    }
-
-    /// Reaches a process that listens for the same `job`.
-    pub fn call(address: &str, job: &str) -> Result<Self> {
-        let stream = TcpStream::connect(address.trim()).with_context(|| {
-            format!("cannot connect to {address:?}; start `--listen` there first, and give its HOST:PORT")
-        })?;
-        Self::meet(stream, job)
-    }
-
-    fn meet(stream: TcpStream, job: &str) -> Result<Self> {
-        stream.set_nodelay(true)?;
-        // A host that vanishes is then missed within minutes.
-        let probes =
-            TcpKeepalive::new().with_time(GREETING_LIMIT).with_interval(GREETING_LIMIT / 3);
-        SockRef::from(&stream).set_tcp_keepalive(&probes)?;
-        stream.set_read_timeout(Some(GREETING_LIMIT))?;
-        let mut this = Self { socket: Box::new(stream.try_clone()?), child: None };
-        ensure!(
-            this.swap(job.as_bytes()).is_ok_and(|theirs| theirs == job.as_bytes()),
-            "the other end did not say `{job}`; run the same command and version on both hosts"
-        );
-        stream.set_read_timeout(None)?;
-        Ok(this)
     }
 
     /// For a program that plays both parts: starts the second process, unless this is it.

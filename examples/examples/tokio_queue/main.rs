@@ -1,4 +1,5 @@
 //! In each of two processes, tokio tasks share one queue to put blocks and get them back.
+#![deny(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 extern crate rdmem_linux as rdmem;
@@ -6,6 +7,7 @@ extern crate rdmem_linux as rdmem;
 extern crate rdmem_windows as rdmem;
 
 mod async_queue;
+#[allow(unsafe_code)]
 mod readiness;
 
 use std::sync::Arc;

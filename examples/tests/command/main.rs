@@ -133,6 +133,10 @@ fn a_copy_that_cannot_start_says_why() {
         ("dst", "./dst", "same file"),
         ("src", "missing/dst", "cannot write \"missing/dst\""),
         ("src", "missing/", "no folder"),
+        #[cfg(not(feature = "ime"))]
+        ("ime:src", "dst", "build rdmem with that feature"),
+        #[cfg(not(feature = "ime"))]
+        ("src", "ime:new", "build rdmem with that feature"),
     ];
     for (src, dst, cause) in cases {
         assert_failed(rdmem(folder.path(), &["copy", src, dst]).output().unwrap(), &folder, cause);

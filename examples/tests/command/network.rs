@@ -1,24 +1,54 @@
 //! `--listen` and `--connect`.
 
 use std::io::{BufRead, BufReader, Read};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use crate::*;
 
-/// Starts a listener on a free port of the loopback interface, and gives its address.
-fn listener(folder: &Path, args: &str) -> (Child, String) {
-    let mut child =
-        rdmem(folder, &words(args)).args(["--listen", " 127.0.0.1:0 "]).spawn().unwrap();
-    let mut line = String::new();
-    BufReader::with_capacity(1, child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-    (child, line.strip_prefix("rdmem: listening on ").expect(&line).trim().to_owned())
+const SECRET: &str = "RDMEM_SECRET";
+
+/// A listener on a free port of the loopback interface.
+struct Listener {
+    child: Child,
+    address: String,
+    /// The one that it has printed, if any.
+    secret: String,
+}
+
+impl Listener {
+    fn new(folder: &Path, args: &str) -> Self {
+        Self::start(rdmem(folder, &words(args)).env_remove(SECRET))
+    }
+
+    fn start(command: &mut Command) -> Self {
+        let child = command.args(["--listen", " 127.0.0.1:0 "]).spawn().unwrap();
+        let mut this = Self { child, address: String::new(), secret: String::new() };
+        let line = this.next_line();
+        let rest = line.strip_prefix("rdmem: listening on ").expect(&line).trim();
+        let (address, secret) = rest.split_once(" for RDMEM_SECRET=").unwrap_or((rest, ""));
+        (this.address, this.secret) = (address.into(), secret.into());
+        this
+    }
+
+    fn next_line(&mut self) -> String {
+        let mut line = String::new();
+        let stderr = self.child.stderr.as_mut().unwrap();
+        BufReader::with_capacity(1, stderr).read_line(&mut line).unwrap();
+        line
+    }
+}
+
+fn caller(folder: &Path, args: &str, address: &str, secret: &str) -> Command {
+    let mut command = rdmem(folder, &words(args));
+    command.args(["--connect", address]).env(SECRET, secret);
+    command
 }
 
 /// Runs both ends, and gives what the one that connects and the listener did.
 pub(crate) fn both(folders: [&Path; 2], ours: &str, theirs: &str) -> [Output; 2] {
-    let (listener, address) = listener(folders[1], theirs);
-    let ours = rdmem(folders[0], &words(ours)).args(["--connect", &address]).output().unwrap();
-    [ours, listener.wait_with_output().unwrap()]
+    let Listener { child, address, secret } = Listener::new(folders[1], theirs);
+    let ours = caller(folders[0], ours, &address, &secret).output().unwrap();
+    [ours, child.wait_with_output().unwrap()]
 }
 
 pub(crate) fn assert_copies_between_hosts(ours: &str, theirs: &str) {
@@ -56,14 +86,56 @@ fn a_listener_that_cannot_write_or_listen_says_so_before_it_waits() {
 }
 
 #[test]
-fn a_stranger_or_a_sender_that_fails_leaves_the_listeners_file_as_it_was() {
-    let folder = folder(1);
-    let (child, address) = listener(folder.path(), "copy dst");
-    let mut stranger = TcpStream::connect(&address).unwrap();
-    stranger.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
-    stranger.read_to_end(&mut Vec::new()).ok();
-    assert_failed(child.wait_with_output().unwrap(), &folder, "same command");
+fn a_listener_turns_away_whoever_lacks_its_secret_and_then_serves_the_sender() {
+    let (folder, copy) = (folder(1000), "copy src --via shm");
+    let mut listener = Listener::new(folder.path(), "copy dst --via shm");
+    assert_eq!(listener.secret.len(), 32);
 
+    let mut stranger = TcpStream::connect(&listener.address).unwrap();
+    stranger.write_all(&[0; 48]).unwrap();
+    let mut heard = Vec::new();
+    stranger.read_to_end(&mut heard).unwrap();
+    assert_eq!(heard.len(), 16, "it gets a challenge, and no answer to its own");
+    assert!(listener.next_line().contains("lacks the secret"));
+
+    let mistaken = caller(folder.path(), copy, &listener.address, &"0".repeat(32)).output();
+    assert_failed(mistaken.unwrap(), &folder, "does not have our secret");
+    assert!(listener.next_line().contains("lacks the secret"));
+
+    let _silent = TcpStream::connect(&listener.address).unwrap();
+    stdout_of(caller(folder.path(), copy, &listener.address, &listener.secret).output().unwrap());
+    assert!(listener.next_line().contains("lacks the secret"));
+    assert_eq!(stdout_of(listener.child.wait_with_output().unwrap()), "copied 1000 bytes\n");
+    assert!(fs::read(folder.path().join("dst")).unwrap() == random(1000));
+}
+
+#[test]
+fn a_sender_tells_nothing_to_a_listener_that_only_echoes_it() {
+    let (folder, echo) = (folder(1), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = echo.local_addr().unwrap().to_string();
+    let sender = caller(folder.path(), "copy src", &address, &"0".repeat(32)).spawn().unwrap();
+    let stream = echo.accept().unwrap().0;
+    assert_eq!(std::io::copy(&mut &stream, &mut &stream).unwrap(), 16 + 32);
+    assert_failed(sender.wait_with_output().unwrap(), &folder, "does not have our secret");
+}
+
+#[test]
+fn a_secret_of_the_users_is_needed_whole_and_never_printed() {
+    let (folder, secret) = (folder(1), "sixteen letters!");
+    let mut listener = rdmem(folder.path(), &words("copy dst --via shm"));
+    let Listener { child, address, secret: printed } =
+        Listener::start(listener.env(SECRET, secret));
+    assert_eq!(printed, "");
+    let call = |secret| caller(folder.path(), "copy src --via shm", &address, secret);
+    assert_failed(call("").env_remove(SECRET).output().unwrap(), &folder, "set RDMEM_SECRET");
+    assert_failed(call(&secret[1..]).output().unwrap(), &folder, "16 bytes or more");
+    stdout_of(call(secret).output().unwrap());
+    assert_eq!(stdout_of(child.wait_with_output().unwrap()), "copied 1 bytes\n");
+}
+
+#[test]
+fn a_sender_that_fails_leaves_the_listeners_file_as_it_was() {
+    let folder = folder(1);
     let ours = "copy src --via shm --memory node=1000";
     for output in both([folder.path(); 2], ours, "copy dst --via shm") {
         assert_failed(output, &folder, "1000");

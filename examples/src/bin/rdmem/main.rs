@@ -1,4 +1,5 @@
 //! The `rdmem` command.
+#![deny(unsafe_code)]
 
 #[cfg(target_os = "linux")]
 extern crate rdmem_linux as rdmem;

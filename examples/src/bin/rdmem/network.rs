@@ -16,10 +16,11 @@ pub(crate) struct Network {
     /// As --device, for the second process on this host. The default is the first one's.
     #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["listen", "connect"])]
     peer_device: Vec<String>,
-    /// Be the second process: wait at this HOST:PORT for one connection.
+    /// Be the second process: wait at this HOST:PORT for one that has the secret in RDMEM_SECRET,
+    /// or else the secret that this prints.
     #[arg(long, value_name = "ADDR", conflicts_with = "connect")]
     pub(crate) listen: Option<String>,
-    /// Have the process that listens at this HOST:PORT be the second.
+    /// Have the process that listens at this HOST:PORT be the second. Set RDMEM_SECRET to its secret.
     #[arg(long, value_name = "ADDR")]
     pub(crate) connect: Option<String>,
 }

@@ -4,17 +4,22 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use rdmem::{FileMode, OpenFile, Queue, QueueExt};
 use tempfile::TempPath;
 
+use super::options::{Options, is_ime};
+use super::source::Source;
 use super::system::{self, Draft};
 
 /// The path that `dst` stands for: inside it if it is a folder, and at the end of any links.
-pub(super) fn resolve(src: &Path, is_regular: bool, dst: &Path) -> Result<PathBuf> {
-    if system::is_device(dst) {
+pub(super) fn resolve(source: &Source<'_>, dst: &Path) -> Result<PathBuf> {
+    if is_taken_as_it_is(dst) {
         return Ok(dst.to_owned());
     }
-    let path = match src.file_name() {
+    let (src, is_regular) = (source.path, source.before.is_some());
+    let plain = src.to_str().and_then(|it| it.strip_prefix("ime:")).map_or(src, Path::new);
+    let path = match plain.file_name() {
         Some(name) if dst.is_dir() => dst.join(name),
         _ => dst.to_owned(),
     };
@@ -23,6 +28,10 @@ pub(super) fn resolve(src: &Path, is_regular: bool, dst: &Path) -> Result<PathBu
         "{src:?} and {path:?} are the same file; name another destination"
     );
     follow_links(path)
+}
+
+fn is_taken_as_it_is(path: &Path) -> bool {
+    is_ime(path) || system::is_device(path)
 }
 
 fn follow_links(path: PathBuf) -> Result<PathBuf> {
@@ -60,7 +69,7 @@ impl Order {
     }
 
     pub(super) fn of_listener(path: &Path) -> Result<Self> {
-        if system::is_device(path) {
+        if is_taken_as_it_is(path) {
             return Ok(Self::new(path, None));
         }
         ensure!(!path.is_dir(), "{path:?} is a folder; with `--listen`, name the file itself");
@@ -87,6 +96,8 @@ enum Target {
     Draft(Draft),
     /// A device or a pipe, which must not be replaced.
     Stream(File),
+    /// A new file that is written in place, since the driver cannot rename.
+    Ime,
 }
 
 pub(super) fn folder_of(path: &Path) -> &Path {
@@ -103,6 +114,9 @@ pub(super) fn hidden<T>(
 
 impl Destination {
     pub(super) fn open(Order { path, mode }: Order) -> Result<Self> {
+        if is_ime(&path) {
+            return Ok(Self { path, target: Target::Ime });
+        }
         // Opening an existing file also proves that we may change it.
         let exists = system::is_device(&path) || path.exists();
         let old = exists.then(|| File::options().write(true).open(&path)).transpose();
@@ -114,14 +128,37 @@ impl Destination {
     }
 
     pub(super) fn is_file(&self) -> bool {
-        matches!(self.target, Target::Draft(_))
+        !matches!(self.target, Target::Stream(_))
     }
 
-    /// Gives the file to what will open it again.
-    pub(super) fn lend<T>(&self, adopt: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+    pub(super) fn give_to(
+        &self,
+        queue: &mut Queue,
+        options: &Options,
+        notes: &mut String,
+    ) -> Result<OpenFile> {
         match &self.target {
-            Target::Draft(draft) => draft.lend(adopt),
-            Target::Stream(file) => adopt(file),
+            Target::Draft(draft) => {
+                draft.lend(|it| options.adopt(queue, it, FileMode::WRITE, notes))
+            }
+            Target::Stream(file) => options.adopt(queue, file, FileMode::WRITE, notes),
+            Target::Ime => {
+                self.check_new_in_ime(queue)?;
+                options.open_ime(queue, &self.path, FileMode::WRITE | FileMode::CREATE, notes)
+            }
+        }
+    }
+
+    /// An old file could not be replaced whole, and might be the source under another name.
+    fn check_new_in_ime(&self, queue: &mut Queue) -> Result<()> {
+        let is_missing =
+            |code| io::Error::from_raw_os_error(code).kind() == io::ErrorKind::NotFound;
+        match queue.file(&self.path).open() {
+            Ok(_) => {
+                bail!("{:?} exists, and `copy` replaces nothing in IME; remove it first", self.path)
+            }
+            Err(error) if error.os_code().is_some_and(is_missing) => Ok(()),
+            Err(error) => Err(error).with_context(|| format!("{:?}", self.path)),
         }
     }
 
@@ -130,7 +167,11 @@ impl Destination {
     }
 
     /// Cuts any padding off, puts the data on the disk, then gives it the destination's name.
-    pub(super) fn commit(self, bytes: u64) -> Result<()> {
+    pub(super) fn commit(self, queue: &mut Queue, file: OpenFile, bytes: u64) -> Result<()> {
+        if let Target::Ime = self.target {
+            queue.sync(file).run()?.result().with_context(|| self.cannot_write())?;
+        }
+        queue.close_file(file)?;
         let Target::Draft(draft) = self.target else { return Ok(()) };
         let synced = draft.file.set_len(bytes).and_then(|()| draft.file.sync_all());
         synced.and_then(|()| draft.publish(&self.path)).with_context(|| cannot_write(&self.path))

@@ -1,4 +1,5 @@
 //! What `copy` does with files that is particular to Windows.
+#![allow(unsafe_code)]
 
 use std::fs::{File, Metadata};
 use std::io;

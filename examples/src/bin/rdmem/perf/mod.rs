@@ -1,6 +1,7 @@
 //! `rdmem perf`: runs sections of workloads in rounds, and prints each one's median and range.
 
 mod arena;
+#[allow(unsafe_code)]
 mod cache;
 mod cpus;
 mod dice;

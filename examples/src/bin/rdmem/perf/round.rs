@@ -109,6 +109,7 @@ impl Round {
 
 /// callgrind is told to count what runs inside the function of this name.
 #[inline(never)]
+#[allow(unsafe_code)]
 #[unsafe(no_mangle)]
 fn counted(work: &mut dyn FnMut()) {
     work();

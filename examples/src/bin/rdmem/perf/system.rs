@@ -15,6 +15,7 @@ pub(super) fn allow_cpus(cpus: [usize; 2]) -> io::Result<()> {
 
 /// Lets this thread run on either CPU. Those that it starts may run on any.
 #[cfg(windows)]
+#[allow(unsafe_code)]
 pub(super) fn allow_cpus([first, second]: [usize; 2]) -> io::Result<()> {
     use windows_sys::Win32::System::Threading::{GetCurrentThread, SetThreadAffinityMask};
     // SAFETY: the current thread's handle is always valid, and neither call takes a pointer.
