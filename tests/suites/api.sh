@@ -7,8 +7,14 @@ suite_api() {
     rm -rf "$listed"
     mkdir -p "$listed"
     (list_rust)
+    capi/header/make >"$target/api/rdmem.h"
+    api/list_c.py "$target/api/rdmem.h" capi/src/growable.rs >"$listed/c.txt"
+    # As `cargo test --workspace` has built it already.
+    cargo test -q --workspace --locked --test command --no-run
+    list_command "$target/debug/rdmem" >"$listed/command.txt"
+    list_settings . >"$listed/settings.txt"
     case "$*" in
-    '' | short) judge_api api "$listed" ;;
+    '' | short) judge_api api "$listed" && planted_breaks_are_caught ;;
     update) update_api api "$listed" ;;
     'update force') cp "$listed"/* api ;;
     *) fail "usage: tests/run api [short | update [force]]" ;;
@@ -63,7 +69,7 @@ promises() {
 }
 
 list_rust() {
-    local windows=x86_64-pc-windows-msvc linux=(-p rdmem-core -p rdmem-os-common -p rdmem-linux) crate
+    local windows=x86_64-pc-windows-msvc linux=(-p rdmem-core -p rdmem-os-common -p rdmem-linux)
     with_target $windows
     cargo build -q --locked --manifest-path api/lister/Cargo.toml --target-dir "$target/api"
     reuse_verbs_bindings
@@ -86,4 +92,95 @@ list_rust() {
         promises rdmem_windows $windows
     } | grep -vxFf <(cat "$listed"/rust-*.txt) >"$listed/features"
     mv "$listed/features" "$listed/rust-with-features.txt"
+}
+
+# list_command PROGRAM [SUBCOMMAND]: what its help says, less the prose.
+list_command() {
+    local help name=rdmem${2:+ $2} subcommand
+    help=$("$@" -h)
+    awk -v name="$name" '
+        /^Usage: / { print substr($0, 8) }
+        /^ +(-|\[[A-Z]|<[A-Z])/ {
+            sub(/^ +/, ""); option = $0; sub(/  .*/, "", option)
+            print name " takes " option
+        }
+        match($0, /\[default: [^]]*\]/) { print name " takes " option " " substr($0, RSTART, RLENGTH) }
+        match($0, /\[possible values: [^]]*/) {
+            count = split(substr($0, RSTART + 18, RLENGTH - 18), values, ", ")
+            for (i = 1; i <= count; i++) print name " takes " option " = " values[i]
+        }' <<<"$help"
+    [[ ${2:-} ]] || while read -r subcommand; do
+        list_command "$1" "$subcommand"
+    done < <(sed -nE '/^Commands:/,/^$/s/^  ([a-z-]+) .*/\1/p' <<<"$help" | grep -vx help)
+}
+
+# list_settings CHECKOUT: the cargo features, the installer's options, and the environment variables.
+# Those are the strings in capitals in each source file that reads one.
+list_settings() {
+    local folder
+    for folder in core os-common os-linux os-windows capi examples; do
+        sed -nE "/^\[features\]/,/^\[[^f]/s/^([a-z0-9_-]+) = .*/$folder has the feature \1/p" "$1/$folder/Cargo.toml"
+        grep -rlE --include='*.rs' --exclude-dir={tests,models} 'env::var|getenv|GetEnvironmentVariable' "$1/$folder" |
+            xargs -r grep -ohE '"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+"' | grep -v '^"CARGO_' | LC_ALL=C sort -u |
+            sed -E "s/\"(.*)\"/$folder reads \$\1/" || :
+    done
+    "$1/capi/install" --help | grep -oE -- '--[a-z]+|[A-Z]+=' | sed 's|^|capi/install takes |'
+}
+
+# plant VERDICT LISTER FILE SED_SCRIPT: changes a copy of a file, and checks what the suite then says.
+plant() {
+    local place=$target/api/planted said=unchanged
+    rm -rf "$place"
+    mkdir -p "$place"/{old,new}
+    sed -E "$4" "$3" >"$place/${3##*/}"
+    ! cmp -s "$3" "$place/${3##*/}" || fail "$4 changes nothing in $3"
+    [[ -e $listed/${3##*/}.unplanted ]] || "$2" "$3" >"$listed/${3##*/}.unplanted"
+    cp "$listed/${3##*/}.unplanted" "$place/old/list.txt"
+    "$2" "$place/${3##*/}" >"$place/new/list.txt"
+    (judge_api "$place/old" "$place/new") &>"$place/log" || said=$(grep -oE 'breaks|grown' "$place/log")
+    [[ $said == "$1" ]] || fail "after $4 in $3 the verdict is '$said', not '$1'"
+    (update_api "$place/old" "$place/new") &>/dev/null || :
+    [[ $1 == breaks ]] || cp "$place/new/list.txt" "$place/expected"
+    [[ $1 != breaks ]] || cp "$listed/${3##*/}.unplanted" "$place/expected"
+    cmp "$place/old/list.txt" "$place/expected" || fail "after $4 in $3 an update did the wrong thing"
+    plants=$((plants + 1))
+}
+
+list_specimen() {
+    RUSTC_BOOTSTRAP=1 rustdoc --edition 2024 --cap-lints allow -Zunstable-options --output-format json \
+        -o "$target/api/doc" "$1"
+    promises specimen
+}
+
+list_header() {
+    api/list_c.py "$1" capi/src/growable.rs
+}
+
+list_first_sizes() {
+    api/list_c.py "$target/api/rdmem.h" "$1"
+}
+
+list_help() {
+    # shellcheck disable=SC2317
+    help_in_file() { cat "$help_file"; }
+    help_file=$1 list_command help_in_file any
+}
+
+# Lists a checkout in which one file of the examples is this one.
+list_settings_with() {
+    local place=$target/api/checkout
+    rm -rf "$place"
+    mkdir "$place"
+    cp -r core os-common os-linux os-windows capi examples "$place"
+    cp "$1" "$place/$(find examples -name "${1##*/}")"
+    list_settings "$place"
+}
+
+planted_breaks_are_caught() {
+    local plants=0 verdict lister file script
+    "$target/debug/rdmem" perf -h >"$target/api/help"
+    while read -r verdict lister file script; do
+        [[ $verdict == '#' ]] || plant "$verdict" "list_$lister" "${file/#@/$target/api/}" "$script"
+    done <api/plants
+    echo "each of $plants planted changes got the right verdict"
 }

@@ -19,11 +19,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     let docs: Crate = serde_json::from_str(&fs::read_to_string(&path)?)?;
     let api = public_api::Builder::from_rustdoc_json(path).omit_blanket_impls(true).build()?;
     let own = docs.index[&docs.root].name.as_deref().unwrap_or_default();
-    let mut printed = HashSet::new();
+    let (ids, mut printed) = (api.items().map(PublicItem::id).collect(), HashSet::new());
     for public in api.items().filter(|public| is_a_promise(&docs, public)) {
         let (item, mut line) = (&docs.index[&public.id()], short(public, own));
         let path = path_in(&line, item);
-        let whole = closed_list(&docs, item)
+        let whole = closed_list(&docs, &ids, item)
             .map(|(rule, members)| format!("{rule} {path} {{ {} }}", members.join(", ")));
         let as_object = matches!(&item.inner, ItemEnum::Trait(it) if it.is_dyn_compatible)
             .then(|| format!("dyn {path}"));
@@ -60,12 +60,16 @@ fn is_unstable(path: &str) -> bool {
 }
 
 /// The members of an item that cannot gain one without a break, and the word for why.
-fn closed_list(docs: &Crate, item: &Item) -> Option<(&'static str, Vec<String>)> {
+fn closed_list(
+    docs: &Crate,
+    public: &HashSet<Id>,
+    item: &Item,
+) -> Option<(&'static str, Vec<String>)> {
     let names = |ids: &[Id]| ids.iter().filter_map(|id| docs.index[id].name.clone()).collect();
     let all = |ids: &[Option<Id>]| ids.iter().copied().collect::<Option<Vec<Id>>>();
     let members = match &item.inner {
         _ if item.attrs.contains(&Attribute::NonExhaustive) => return None,
-        ItemEnum::Trait(it) if !it.bounds.iter().any(|bound| is_private(docs, bound)) => {
+        ItemEnum::Trait(it) if !it.bounds.iter().any(|bound| is_private(docs, public, bound)) => {
             let required = it.items.iter().copied().filter(|id| is_required(&docs.index[id]));
             let mut required: Vec<String> = names(&required.collect::<Vec<Id>>());
             required.sort();
@@ -89,10 +93,9 @@ fn closed_list(docs: &Crate, item: &Item) -> Option<(&'static str, Vec<String>)>
 }
 
 /// Such a supertrait seals a trait.
-fn is_private(docs: &Crate, bound: &GenericBound) -> bool {
+fn is_private(docs: &Crate, public: &HashSet<Id>, bound: &GenericBound) -> bool {
     let GenericBound::TraitBound { trait_, .. } = bound else { return false };
-    !docs.index.contains_key(&trait_.id)
-        && docs.paths.get(&trait_.id).is_none_or(|it| it.crate_id == 0)
+    !public.contains(&trait_.id) && docs.paths.get(&trait_.id).is_none_or(|it| it.crate_id == 0)
 }
 
 fn is_required(member: &Item) -> bool {
