@@ -212,6 +212,34 @@ static void a_stuck_request_ends_by_cancel_deadline_or_disconnect(void) {
     close_pair(&pair);
 }
 
+static void a_get_that_missed_its_deadline_writes_nothing_when_its_peer_comes_late(void) {
+    struct pair pair = open_pair();
+    rdmem_address ours, theirs;
+    rdmem_peer peer, late;
+    OK(rdmem_peer_create(pair.near, 0, &ours, &peer));
+    OK(rdmem_peer_create(pair.far, 0, &theirs, &late));
+    OK(rdmem_peer_connect(peer, &theirs, transport));
+    rdmem_request get = whole_block(&pair, RDMEM_GET);
+    get.target = import_window(peer, pair.window);
+    get.deadline_ns = MILLISECOND;
+    fill(pair.inbox, BLOCK, 1);
+    OK(rdmem_submit(pair.near, &get, NULL));
+    rdmem_event event = next_event(&pair, pair.near, RDMEM_EVENT_DONE);
+    EXPECT(event.status == RDMEM_DEADLINE_PASSED && event.block == pair.block && event.bytes == 0);
+
+    fill(pair.block, BLOCK, 2);
+    OK(rdmem_peer_connect(late, &ours, transport));
+    complete(&pair, &(rdmem_request){.size = sizeof get, .op = RDMEM_FLUSH, .target = peer});
+    EXPECT(is_filled(pair.block, BLOCK, 2));
+    get.deadline_ns = 0;
+    complete(&pair, &get);
+    EXPECT(is_filled(pair.block, BLOCK, 1));
+    OK(rdmem_destroy(get.target));
+    OK(rdmem_destroy(peer));
+    OK(rdmem_destroy(late));
+    close_pair(&pair);
+}
+
 static void a_full_queue_refuses_and_destroying_a_window_loses_no_event(void) {
     struct pair pair = open_pair();
     rdmem_window window;
@@ -272,6 +300,7 @@ void test_transfers(void) {
     RUN(a_ring_keeps_order_and_fills_up);
     RUN(rights_and_revokes_keep_a_peer_out);
     RUN(a_stuck_request_ends_by_cancel_deadline_or_disconnect);
+    RUN(a_get_that_missed_its_deadline_writes_nothing_when_its_peer_comes_late);
     RUN(a_full_queue_refuses_and_destroying_a_window_loses_no_event);
     RUN(no_event_names_a_destroyed_peer);
     RUN(the_users_own_loop_can_sleep_on_the_wait_handle);

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # Installs librdmem, and builds and runs C and C++ programs against it outside the checkout.
 
+c_snapshot=$PWD/api/c.txt
 c_warnings=(-O2 -g -Wall -Wextra -Wpedantic -Wshadow -Werror)
 
 # suite_c [PART]...
@@ -59,9 +60,14 @@ declared_functions() {
     sed -nE 's/^(rdmem_status |const char \*)(rdmem_[a-z_]+)\(.*/\2/p' "$1" | sort
 }
 
-# The input must name exactly the functions of the installed header: exports_match WHAT
+# The input must name exactly the functions of the installed header, and of the API's snapshot:
+# exports_match WHAT
 exports_match() {
-    sort | diff <(declared_functions "$prefix/include/rdmem.h") - || fail "$1 does not export what rdmem.h declares"
+    local exported
+    exported=$(sort)
+    diff <(declared_functions "$prefix/include/rdmem.h") - <<<"$exported" || fail "$1 does not export what rdmem.h declares"
+    diff <(sed -nE 's/^export [^(]*(rdmem_[a-z_]+)\(.*/\1/p' "$c_snapshot" | sort) - <<<"$exported" ||
+        fail "$1 does not export what api/c.txt promises; see tests/run api"
     echo "$1 exports the header's $(declared_functions "$prefix/include/rdmem.h" | wc -l) functions, and nothing else"
 }
 
@@ -114,6 +120,7 @@ build_c_examples() {
 
 c_part_verbs() {
     local guest=$PWD/tests/guest
+    build_c libibverbs.so.1 stand-in.c -shared -fPIC -pthread -Wl,-soname,libibverbs.so.1
     reuse_verbs_bindings
     with_librdmem verbs --features verbs
     nm -D --defined-only --format=just-symbols "$prefix/lib/librdmem.so" | exports_match librdmem.so
@@ -121,6 +128,8 @@ c_part_verbs() {
         fail "a program that uses librdmem would not start without libibverbs"
     gcc -std=c99 "${c_warnings[@]}" -o transfers c/*.c "${with_rdmem[@]}" -pthread
     gcc -std=c99 "${c_warnings[@]}" -o handles c/alone/verbs.c c/check.c "${with_rdmem[@]}" -libverbs
+    gcc -std=c99 "${c_warnings[@]}" -o overdue c/alone/overdue.c c/{check,pair}.c "${with_rdmem[@]}" -ldl
+    STAND_IN_DEVICES=roce0 LD_LIBRARY_PATH=$prefix/lib:$built ends_with 'all tests have passed' ./overdue
     LD_LIBRARY_PATH=$prefix/lib ends_with 'all tests have passed' "$guest" sh -c './handles rxe0 && ./transfers verbs'
 }
 
