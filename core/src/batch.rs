@@ -47,11 +47,8 @@ impl Batch {
         );
         let (bufs, parts) =
             (Table::with_capacity(meta, max_bufs)?, Table::with_capacity(meta, max_pieces)?);
-        Owned::sized(
-            meta,
-            Lists { bufs, parts, last_buf: 0, end: 0, total_bytes: 0, read_only: None },
-        )
-        .map(Self)
+        let lists = Lists { bufs, parts, last_buf: 0, end: 0, total_bytes: 0, read_only: None };
+        Owned::new(meta, lists).map(Self)
     }
 
     /// Takes a buffer for pieces to lie in.
@@ -117,14 +114,14 @@ impl Batch {
 
     /// The contents of one of the buffers, for writing.
     pub fn bytes_mut(&mut self, buf: BatchBuf) -> Result<&mut [u8]> {
-        self.buf(buf)?;
-        self.0.bufs[buf.0].bytes_mut()
+        let unknown = self.unknown(buf);
+        self.0.bufs.get_mut(buf.0).ok_or(unknown)?.bytes_mut()
     }
 
     /// Forgets the pieces, and keeps the buffers.
     pub fn clear(&mut self) {
         let lists = &mut *self.0;
-        lists.parts.drop_front(lists.parts.len());
+        lists.parts.clear();
         (lists.end, lists.total_bytes, lists.read_only) = (0, 0, None);
     }
 
@@ -152,12 +149,16 @@ impl Batch {
     }
 
     fn buf(&self, buf: BatchBuf) -> Result<&Buf> {
-        self.0.bufs.get(buf.0).ok_or(error!(
+        self.0.bufs.get(buf.0).ok_or_else(|| self.unknown(buf))
+    }
+
+    fn unknown(&self, buf: BatchBuf) -> Error {
+        error!(
             WrongOwner,
             "the batch has {} buffers and no number {}; use a name that its own `add` returned",
             self.0.bufs.len(),
             buf.0
-        ))
+        )
     }
 }
 

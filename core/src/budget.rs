@@ -2,7 +2,7 @@
 //!
 //! Lock order: a pool's or a heap's turn to grow, then `holders`, then a cache's lock. Under
 //! `holders`, a turn to grow is only tried, never waited for.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::cell::Cell;
 use core::mem::take;
@@ -29,28 +29,40 @@ pub(crate) struct BudgetInner {
     holders: Turn<Holders>,
 }
 
-/// The head of a list of members. Their links are used only under the same turn.
+/// The head of a list of holders. Their links are used only under the same turn.
 #[derive(Default)]
 struct Holders(Link);
 
-// SAFETY: `Budget::join` demands that a member's `reclaim` can run on any thread.
+// SAFETY: `Budget::join` demands that any thread can use a holder.
 unsafe impl Send for Holders {}
 
-type Link = Cell<Option<NonNull<Member>>>;
+type Link = Cell<Option<NonNull<dyn Holder>>>;
 
-/// The place of a pool, or another holder of idle memory, in a budget's list.
+/// A pool, a side of a heap or a cache: something that can have idle memory.
+pub(crate) trait Holder {
+    fn member(&self) -> &Member;
+
+    /// Gives idle memory back, without waiting to grow, and returns its bytes. A cache gives one
+    /// entry at a time, and the others all that they can.
+    fn reclaim(&self) -> usize;
+}
+
+/// A holder's place in its budget's list.
+#[derive(Default)]
 pub(crate) struct Member {
     before: Link,
     after: Link,
-    /// The identity of the arena that the holder's memory comes from, or 0 for a cache.
-    arena: usize,
-    /// Gives idle memory back, without waiting to grow. True means that it may have more.
-    reclaim: unsafe fn(NonNull<Member>) -> bool,
+    /// The identity of the arena that the holder's memory comes from. A cache has none.
+    arena: Option<usize>,
 }
 
 impl Member {
-    pub(crate) fn new(arena: usize, reclaim: unsafe fn(NonNull<Member>) -> bool) -> Self {
-        Self { before: Link::default(), after: Link::default(), arena, reclaim }
+    pub(crate) fn in_arena(arena: usize) -> Self {
+        Self { arena: Some(arena), ..Self::default() }
+    }
+
+    fn is_not(&self, other: Option<&Self>) -> bool {
+        other.is_none_or(|other| !ptr::eq(self, other))
     }
 }
 
@@ -82,9 +94,9 @@ impl Budget {
     /// Charges `bytes`, if need be at the cost of every holder but `spared`.
     pub(crate) fn charge(&self, bytes: usize, spared: Option<&Member>) -> Result<()> {
         let limit = self.0.limit_bytes;
-        let asks = |member: &Member| spared.is_none_or(|spared| !ptr::eq(member, spared));
+        let asks = |member: &Member| member.is_not(spared);
         // What exceeds the whole budget is refused without disturbing anyone.
-        let charged = (bytes <= limit).then(|| self.ask(asks, || self.try_charge(bytes)));
+        let charged = (bytes <= limit).then(|| self.ask(asks, |_| self.try_charge(bytes)));
         charged.flatten().ok_or(error!(
             OverBudget,
             "cannot pin {} more bytes: {} of the {}-byte budget are in use; \
@@ -100,33 +112,56 @@ impl Budget {
     }
 
     /// Runs `attempt`, and again after each holder in `arena` has given memory back.
-    pub(crate) fn insist<T>(&self, arena: usize, attempt: impl FnMut() -> Option<T>) -> Option<T> {
-        self.ask(|member| member.arena == arena, attempt)
+    pub(crate) fn insist<T>(
+        &self,
+        arena: usize,
+        attempt: impl FnMut(usize) -> Option<T>,
+    ) -> Option<T> {
+        self.ask(|member| member.arena == Some(arena), attempt)
     }
 
+    /// For a device that is short of keys or of lockable memory. Each step has the holders but
+    /// `spared` give back `bytes`, and twice as much the next time. It ends once they have nothing
+    /// or have been asked for everything, so threads that make new idle memory cannot prolong it.
+    pub(crate) fn relief(&self, bytes: usize, spared: Option<&Member>) -> impl Iterator<Item = ()> {
+        let doubled = |&bytes: &usize| bytes.checked_mul(2).filter(|_| bytes < self.pinned_bytes());
+        core::iter::successors(Some(bytes), doubled).map_while(move |wanted| {
+            let mut has_given = false;
+            let is_enough = |given| {
+                has_given = given > 0;
+                (given >= wanted).then_some(())
+            };
+            self.ask(|member| member.is_not(spared), is_enough);
+            has_given.then_some(())
+        })
+    }
+
+    /// `attempt` is told the bytes that have been given back so far.
     fn ask<T>(
         &self,
         asks: impl Fn(&Member) -> bool,
-        mut attempt: impl FnMut() -> Option<T>,
+        mut attempt: impl FnMut(usize) -> Option<T>,
     ) -> Option<T> {
-        if let Some(success) = attempt() {
+        if let Some(success) = attempt(0) {
             return Some(success);
         }
         let holders = self.0.holders.take(self.0.meta);
         // Whoever had the turn before us may have made room.
-        if let Some(success) = attempt() {
+        if let Some(success) = attempt(0) {
             return Some(success);
         }
-        let (mut next, mut any_had_more) = (holders.0.get(), false);
-        while let Some(pointer) = next {
-            // SAFETY: a listed member lives until `leave`, which waits for our turn.
-            let member = unsafe { pointer.as_ref() };
+        let (mut next, mut given, mut any_had_more) = (holders.0.get(), 0usize, false);
+        while let Some(holder) = next {
+            // SAFETY: a listed holder lives until `leave`, which waits for our turn.
+            let holder = unsafe { holder.as_ref() };
+            let member = holder.member();
             let mut has_more = asks(member);
             while has_more {
-                // SAFETY: `join` demands that this call is sound while the member is listed.
-                has_more = unsafe { (member.reclaim)(pointer) };
+                let bytes = holder.reclaim();
+                given = given.saturating_add(bytes);
+                has_more = bytes > 0 && member.arena.is_none();
                 any_had_more |= has_more;
-                if let Some(success) = attempt() {
+                if let Some(success) = attempt(given) {
                     return Some(success);
                 }
             }
@@ -145,27 +180,27 @@ impl Budget {
 
     /// # Safety
     ///
-    /// Until `leave`, `member` stays where it is, and any thread may pass it to its `reclaim`.
-    pub(crate) unsafe fn join(&self, member: NonNull<Member>) {
+    /// Until `leave`, `holder` stays where it is, and any thread may call its methods.
+    pub(crate) unsafe fn join(&self, holder: NonNull<dyn Holder>) {
         let holders = self.0.holders.take(self.0.meta);
-        let after = holders.0.replace(Some(member));
-        // SAFETY: both are live members, whose links the turn guards.
+        let after = holders.0.replace(Some(holder));
+        // SAFETY: both are live holders, whose links the turn guards.
         unsafe {
-            member.as_ref().after.set(after);
-            after.inspect(|after| after.as_ref().before.set(Some(member)));
+            holder.as_ref().member().after.set(after);
+            after.inspect(|after| after.as_ref().member().before.set(Some(holder)));
         }
     }
 
     /// # Safety
     ///
-    /// `member` has joined this budget and has not left.
+    /// The holder of `member` has joined this budget and has not left.
     pub(crate) unsafe fn leave(&self, member: &Member) {
         let holders = self.0.holders.take(self.0.meta);
         let (before, after) = (member.before.get(), member.after.get());
-        // SAFETY: the neighbours of a listed member are live members, and we have the turn.
+        // SAFETY: the neighbours of a listed holder are live holders, and we have the turn.
         unsafe {
-            before.map_or(&holders.0, |before| &before.as_ref().after).set(after);
-            after.inspect(|after| after.as_ref().before.set(before));
+            before.map_or(&holders.0, |before| &before.as_ref().member().after).set(after);
+            after.inspect(|after| after.as_ref().member().before.set(before));
         }
     }
 }

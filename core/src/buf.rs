@@ -2,7 +2,7 @@
 //!
 //! Invariant: at most one `Buf` covers any byte that may be written, and its `Home` lives until it
 //! has been released.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;

@@ -1,5 +1,5 @@
 //! The contract between rdmem and whatever registers memory, and the keys that come of it.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::ptr::NonNull;
 
@@ -20,7 +20,8 @@ pub unsafe trait Device: Send + Sync {
         usize::MAX
     }
 
-    /// Registers a range. The kinds `Exhausted` and `OutOfMemory` make a cache evict and try again.
+    /// Registers a range. The kinds `Exhausted` and `OutOfMemory` make rdmem give idle
+    /// memory back and try again.
     ///
     /// # Safety
     ///
@@ -102,8 +103,7 @@ pub struct DeviceHandle(pub(crate) Shared<dyn Device>);
 impl DeviceHandle {
     /// Moves `device` into `metadata`. It is dropped with the last handle or arena that has it.
     pub fn new(metadata: Metadata, device: impl Device + 'static) -> Result<Self> {
-        // SAFETY: the closure only coerces.
-        Ok(Self(unsafe { Shared::new(metadata, device)?.unsize::<dyn Device>(|inner| inner) }))
+        Shared::<dyn Device>::erasing(metadata, device).map(Self)
     }
 }
 

@@ -11,7 +11,7 @@
 //! instead, with a system call that makes every processor fence.
 //!
 //! A peer can write anything here. Every value is only compared, so none can lead us astray.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::hint::cold_path;
 use core::ptr::NonNull;

@@ -5,7 +5,7 @@ use core::fmt;
 /// The result of any rdmem call that can fail.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
-/// What went wrong, in a form that programs can match on.
+/// What went wrong, in a form that programs can match on. Its numeric values may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 #[repr(u32)] // An `Error` then has no padding, which every copy of a `Result` would step round.
@@ -90,6 +90,11 @@ impl Error {
     /// The kind of failure.
     pub const fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether giving idle memory back could cure it.
+    pub(crate) fn is_shortage(&self) -> bool {
+        matches!(self.kind, ErrorKind::Exhausted | ErrorKind::OutOfMemory)
     }
 
     /// The `errno` or Windows error code behind this error, if there is one.

@@ -1,5 +1,5 @@
 //! What a registration cache needs from an operating system.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;

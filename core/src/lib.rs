@@ -73,6 +73,7 @@ mod placement;
 mod pool;
 mod queue;
 mod racy;
+mod registry;
 mod ring;
 mod runs;
 #[cfg(all(target_pointer_width = "64", target_has_atomic = "64"))]
@@ -81,6 +82,7 @@ pub mod shm;
 mod source;
 mod static_source;
 mod sync;
+mod time;
 mod window;
 mod wire;
 

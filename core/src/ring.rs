@@ -14,6 +14,7 @@
 
 use core::time::Duration;
 
+use crate::time::{Nanos, SECOND, nanos};
 use crate::wire::Parsed;
 use crate::{
     Buf, ErrorKind, Peer, Queue, Refused, Remote, Result, Rights, Target, Token, Window, ensure,
@@ -28,7 +29,7 @@ const HEADER_BYTES: usize = 8;
 const MAX_SLOTS: usize = 1 << 30;
 
 /// A reader that drops its ring tells nobody, so a blocked sender knocks this often.
-const KNOCK_EVERY: Duration = if cfg!(loom) { Duration::MAX } else { Duration::from_secs(1) };
+const KNOCK_EVERY: Nanos = if cfg!(loom) { Nanos::MAX } else { SECOND };
 
 /// One end of a two-way channel of short messages, which arrive once and in order.
 ///
@@ -187,12 +188,12 @@ impl Ring {
     /// its ring `Revoked`; nothing is sent then. The queue keeps its other events, and the error
     /// is `Full` if uncollected completions take all its places.
     pub fn send(&mut self, queue: &mut Queue, message: &[u8], limit: Duration) -> Result<()> {
-        let mut left = limit;
+        let mut left = nanos(limit);
         loop {
             let spell = left.min(KNOCK_EVERY);
             let offer =
                 |queue: &mut Queue| Ok(self.offer(queue, message, Queue::progress)?.then_some(()));
-            match queue.wait_for_room(spell, offer) {
+            match queue.wait_for_room(Duration::from_nanos(spell), offer) {
                 Err(error) if error.kind() == ErrorKind::TimedOut => left -= spell,
                 other => return other,
             }
@@ -203,7 +204,7 @@ impl Ring {
             }
             queue.check_ring_can_send(credit_word)?;
             ensure!(
-                !left.is_zero(),
+                left > 0,
                 TimedOut,
                 "the ring's reader made no room within {} ms, and is not known to be dead; \
                  wait again or for longer",

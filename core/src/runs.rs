@@ -40,11 +40,15 @@ impl<M: DerefMut<Target = [u8]>> Runs<M> {
     }
 
     fn is_taken(&self, unit: usize) -> bool {
-        self.map[unit / 8] & (1 << (unit % 8)) != 0
+        self.map.get(unit / 8).is_none_or(|byte| byte & (1 << (unit % 8)) != 0)
     }
 
     fn flip(&mut self, units: Range<usize>) {
-        units.for_each(|unit| self.map[unit / 8] ^= 1 << (unit % 8));
+        for unit in units {
+            if let Some(byte) = self.map.get_mut(unit / 8) {
+                *byte ^= 1 << (unit % 8);
+            }
+        }
     }
 }
 

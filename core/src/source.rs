@@ -1,5 +1,5 @@
 //! The contract between rdmem and whatever supplies its memory.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
@@ -137,6 +137,29 @@ pub unsafe trait Source: Send + Sync {
     fn host(&self) -> Option<&'static dyn crate::Host> {
         None
     }
+
+    /// For the metadata source of an OS crate: sets whether this thread is in a source's or a
+    /// device's call, and returns what was set before.
+    #[doc(hidden)]
+    fn set_nested(&self, _is_nested: bool) -> bool {
+        false
+    }
+}
+
+/// While this lives, what the thread allocates does not come from a global heap. That could need
+/// to grow, and so need a lock under which a source or a device is being called.
+pub(crate) struct Nested(Metadata, bool);
+
+impl Nested {
+    pub(crate) fn enter(meta: Metadata) -> Self {
+        Self(meta, meta.set_nested(true))
+    }
+}
+
+impl Drop for Nested {
+    fn drop(&mut self) {
+        self.0.set_nested(self.1);
+    }
 }
 
 /// A system object whose offsets are those of a source's only reservation.
@@ -215,5 +238,9 @@ unsafe impl<S: Source + ?Sized> Source for &S {
 
     fn host(&self) -> Option<&'static dyn crate::Host> {
         S::host(self)
+    }
+
+    fn set_nested(&self, is_nested: bool) -> bool {
+        S::set_nested(self, is_nested)
     }
 }

@@ -1,5 +1,5 @@
 //! A source that hands out parts of one static slice, for machines with no operating system.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 use spin::mutex::SpinMutex;
 
 use crate::runs::Runs;
-use crate::{Result, Source, ensure, error};
+use crate::{Result, Source, error};
 
 const UNIT_BYTES: usize = 32;
 
@@ -44,19 +44,11 @@ impl StaticSource {
 
     /// Takes over `memory`. The source itself lives at its start, before what it hands out.
     pub fn new(memory: &'static mut [u8]) -> Result<&'static Self> {
-        let padding = memory.as_ptr().align_offset(align_of::<Self>());
-        let least = Self::slice_bytes(1, 1);
-        ensure!(
-            memory.len() >= least,
+        let (bytes, least) = (memory.len(), Self::slice_bytes(1, 1));
+        let [header, map, rest] = Self::divide(memory).filter(|_| bytes >= least).ok_or(error!(
             InvalidInput,
-            "a static source of {} bytes is too small; give it at least {}",
-            memory.len(),
-            least
-        );
-        let (header, rest) = memory[padding..].split_at_mut(size_of::<Self>());
-        let (map, rest) = rest.split_at_mut(rest.len().div_ceil(8 * UNIT_BYTES));
-        let padding = rest.as_ptr().align_offset(UNIT_BYTES);
-        let rest = &mut rest[padding..];
+            "a static source of {} bytes is too small; give it at least {}", bytes, least
+        ))?;
         map.fill(0);
         let runs = SpinMutex::new(Runs::new(map, rest.len() / UNIT_BYTES));
         let source = Self { bytes: rest.len(), base: NonNull::from(rest).cast(), runs };
@@ -66,6 +58,15 @@ impl StaticSource {
             header.write(source);
             Ok(header.as_ref())
         }
+    }
+
+    /// Cuts a slice into aligned room for `Self`, a bit for each unit, and the units.
+    fn divide(memory: &mut [u8]) -> Option<[&mut [u8]; 3]> {
+        let padding = memory.as_ptr().align_offset(align_of::<Self>());
+        let (header, rest) = memory.get_mut(padding..)?.split_at_mut_checked(size_of::<Self>())?;
+        let (map, rest) = rest.split_at_mut_checked(rest.len().div_ceil(8 * UNIT_BYTES))?;
+        let padding = rest.as_ptr().align_offset(UNIT_BYTES);
+        Some([header, map, rest.get_mut(padding..)?])
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Invariant: the queue that exposed a window keeps a pointer to its `Frame` until no peer can
 //! touch the buffer, and for ever if it cannot prove that. So dropping a `Frame` is always safe.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::ops::Range;
 

@@ -77,8 +77,24 @@ pub(crate) struct Writer<const N: usize>(heapless::Vec<u8, N>);
 
 impl<const N: usize> Writer<N> {
     fn new(magic: [u8; 4], rights: Rights, words: &[u64]) -> Self {
-        let start = magic.into_iter().chain([VERSION, rights.bits(), 0, 0]);
-        Self(start.chain(words.iter().flat_map(|word| word.to_le_bytes())).collect())
+        let mut this = Self(heapless::Vec::new());
+        this.append(&magic);
+        this.append(&[VERSION, rights.bits(), 0, 0]);
+        words.iter().for_each(|word| this.append(&word.to_le_bytes()));
+        this
+    }
+
+    /// For the fixed fields, and for the checksum, which `Section::write` has left room for.
+    fn append(&mut self, bytes: &[u8]) {
+        let appended = self.0.extend_from_slice(bytes);
+        debug_assert!(appended.is_ok());
+    }
+
+    /// Fills in a length that was written as zero.
+    fn set_length(&mut self, at: usize, bytes: usize) {
+        if let Some(field) = self.0.get_mut(at..).and_then(<[u8]>::first_chunk_mut) {
+            *field = (bytes as u16).to_le_bytes();
+        }
     }
 
     /// Adds the section that `fill` writes, or nothing if that fails.
@@ -91,17 +107,13 @@ impl<const N: usize> Writer<N> {
         let mut section = Section(&mut self.0);
         let written = section.write(&u32::from(id).to_le_bytes()).and_then(|()| fill(&mut section));
         written.inspect_err(|_| self.0.truncate(start))?;
-        let len = (self.0.len() - start - 4) as u16;
-        self.0[start + 2..start + 4].copy_from_slice(&len.to_le_bytes());
+        self.set_length(start + 2, self.0.len() - start - 4);
         Ok(())
     }
 
-    /// `Section::write` has left room for the checksum.
     fn seal(mut self) -> heapless::Vec<u8, N> {
-        let len = (self.0.len() + CHECKSUM_BYTES) as u16;
-        self.0[6..8].copy_from_slice(&len.to_le_bytes());
-        let checksum = crc32(&self.0);
-        self.0.extend(checksum.to_le_bytes());
+        self.set_length(6, self.0.len() + CHECKSUM_BYTES);
+        self.append(&crc32(&self.0).to_le_bytes());
         self.0
     }
 }
@@ -181,10 +193,10 @@ impl<'a> Parsed<'a> {
         );
         let whole = bytes.get(..len).ok_or(truncated(len))?;
         let (body, checksum) = whole.split_last_chunk().ok_or(corrupted)?;
-        if version == 0 || len < least || crc32(body) != u32::from_le_bytes(*checksum) {
+        if version == 0 || crc32(body) != u32::from_le_bytes(*checksum) {
             return Err(corrupted);
         }
-        let (fixed, sections) = body.split_at(fixed_bytes);
+        let (fixed, sections) = body.split_at_checked(fixed_bytes).ok_or(corrupted)?;
         let word = |at: usize| fixed.as_chunks().0.get(at).map_or(0, |w| u64::from_le_bytes(*w));
         let rights = Rights::from_bits_truncate(rights);
         Ok(Self { queue: word(1), key: word(2), bytes: word(3), rights, sections })

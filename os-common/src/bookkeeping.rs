@@ -74,6 +74,10 @@ unsafe impl<M: Mapper> Source for Bookkeeping<M> {
         Some(self.0)
     }
 
+    fn set_nested(&self, is_nested: bool) -> bool {
+        crate::nesting::set_nested(is_nested)
+    }
+
     fn pause(&self) {
         std::thread::sleep(Duration::from_micros(20));
     }

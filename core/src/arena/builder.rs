@@ -1,5 +1,4 @@
 //! Checks the shape of an arena and reserves its addresses.
-#![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::cell::UnsafeCell;
@@ -9,9 +8,10 @@ use core::ptr::NonNull;
 use spin::mutex::SpinMutex;
 
 use super::chunks::Chunks;
-use super::{Arena, ArenaInner, CANNOT_PLACE, MAX_DEVICES, Region};
+use super::{Arena, ArenaInner, CANNOT_PLACE, Region};
 use crate::budget::BudgetInner;
 use crate::meta::{Owned, Shared, Table};
+use crate::registry::{Devices, MAX_DEVICES, Registry, max_registration_bytes};
 use crate::runs::Runs;
 use crate::{
     Budget, DeviceHandle, MemoryKind, Metadata, PageSize, Placement, Registration, Result, Rights,
@@ -27,8 +27,7 @@ pub struct ArenaBuilder<S> {
     source: S,
     max_bytes: usize,
     region_bytes: Option<usize>,
-    devices: heapless::Vec<DeviceHandle, MAX_DEVICES>,
-    devices_asked: usize,
+    devices: Devices,
     budget: Option<Budget>,
     remote_rights: Rights,
     placement: Placement,
@@ -42,8 +41,7 @@ impl Arena {
             source,
             max_bytes: 1 << 30,
             region_bytes: None,
-            devices: heapless::Vec::new(),
-            devices_asked: 0,
+            devices: Devices::default(),
             budget: None,
             remote_rights: Rights::empty(),
             placement: Placement::default(),
@@ -86,10 +84,7 @@ impl<S: Source + 'static> ArenaBuilder<S> {
 
     /// Registers the arena's memory with `device` too. An arena takes up to 8.
     pub fn device(mut self, device: &DeviceHandle) -> Self {
-        if !self.devices.iter().any(|known| known.0.is(&device.0)) {
-            self.devices_asked += 1;
-            self.devices.push(device.clone()).ok();
-        }
+        self.devices.add(device);
         self
     }
 
@@ -105,6 +100,7 @@ impl<S: Source + 'static> ArenaBuilder<S> {
     ///
     /// Whoever learns such a key can reach all the buffers of a region. No peer may touch a
     /// buffer that is free or that a Rust reference points to.
+    #[expect(unsafe_code)]
     pub unsafe fn remote_rights(mut self, rights: Rights) -> Self {
         self.remote_rights = rights;
         self
@@ -112,15 +108,8 @@ impl<S: Source + 'static> ArenaBuilder<S> {
 
     /// Reserves the address range. It commits nothing yet.
     pub fn build(mut self) -> Result<Arena> {
-        ensure!(
-            self.devices_asked <= MAX_DEVICES,
-            InvalidInput,
-            "an arena takes {} devices at most, not {}; use a second arena",
-            MAX_DEVICES,
-            self.devices_asked
-        );
-        let limits = self.devices.iter().map(|device| device.0.max_registration_bytes());
-        let max_run_bytes = limits.min().unwrap_or(usize::MAX);
+        self.devices.check()?;
+        let max_run_bytes = max_registration_bytes(&self.devices);
         let unplaced = self.place(max_run_bytes)?;
         let region_bytes = self.checked_region_bytes(max_run_bytes)?;
         let regions = self.max_bytes / region_bytes;
@@ -135,13 +124,13 @@ impl<S: Source + 'static> ArenaBuilder<S> {
 
         let meta = self.meta;
         let records = Table::zeroed(meta, regions)?;
-        let registrations = Table::zeroed(meta, regions * self.devices.len())?;
+        let registry = Registry::new(meta, self.devices, regions)?;
         let map = Table::zeroed(meta, regions.div_ceil(8))?;
         let budget = self.budget.map_or_else(|| Budget::new(meta, usize::MAX), Ok)?;
-        // SAFETY: the closure only coerces.
-        let source = unsafe { Owned::<dyn Source>::new(meta, self.source, |inner| inner) }?;
-        let chunks =
-            source.gives_chunks().then(|| Chunks::new(meta, regions, region_bytes.ilog2()));
+        let source = Owned::<dyn Source>::erasing(meta, self.source)?;
+        let chunks = source
+            .gives_chunks()
+            .then(|| Chunks::new(meta, regions, region_bytes.trailing_zeros()));
         let chunks = chunks.transpose()?;
         let (base, flat_regions) = match chunks {
             Some(_) => (NonNull::dangling(), 0),
@@ -152,17 +141,16 @@ impl<S: Source + 'static> ArenaBuilder<S> {
             flat_regions,
             chunks,
             layout,
-            region_shift: region_bytes.ilog2(),
+            region_shift: region_bytes.trailing_zeros(),
             max_run_bytes,
             cpu_can_access: source.cpu_can_access(),
             remote_rights: self.remote_rights,
             unplaced,
             meta,
             source: ManuallyDrop::new(source),
-            devices: self.devices,
             budget,
             regions: records,
-            registrations,
+            registry,
             runs: SpinMutex::new(Runs::new(map, regions)),
             committed_bytes: Default::default(),
             leaked_bytes: Default::default(),

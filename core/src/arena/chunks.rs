@@ -5,13 +5,12 @@
 //!
 //! Relaxed suffices throughout: whoever has a buffer in a region got it, through its holder's own
 //! Release and Acquire, after these were written. Anyone else can only fail to find it.
-#![allow(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
-use crate::meta::{Table, Zeroable};
+use crate::meta::{Table, zeroable};
 use crate::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering};
 use crate::{Metadata, Result};
 
@@ -30,8 +29,7 @@ struct Place {
     align: AtomicUsize,
 }
 
-// SAFETY: a null pointer and an integer.
-unsafe impl Zeroable for Place {}
+zeroable!(Place { start, align });
 
 impl Chunks {
     pub(super) fn new(meta: Metadata, regions: usize, region_shift: u32) -> Result<Self> {
@@ -60,11 +58,11 @@ impl Chunks {
 
     /// Gives a run that has no addresses those of a chunk, which is aligned to a region.
     pub(super) fn insert(&self, run: Range<usize>, chunk: NonNull<u8>, align: usize) {
-        for region in run.clone() {
+        for (region, place) in self.places(run.clone()) {
             let offset = (region - run.start) << self.region_shift;
             let start = chunk.map_addr(|chunk| chunk.saturating_add(offset));
-            self.regions[region].start.store(start.as_ptr(), Ordering::Relaxed);
-            self.regions[region].align.store(align, Ordering::Relaxed);
+            place.start.store(start.as_ptr(), Ordering::Relaxed);
+            place.align.store(align, Ordering::Relaxed);
             let distance = self.swap_name(start, 0, region as u32 + 1);
             self.reach.fetch_max(distance, Ordering::Relaxed);
         }
@@ -72,12 +70,16 @@ impl Chunks {
 
     /// Takes a run's addresses away, and returns the layout of its chunk.
     pub(super) fn remove(&self, run: Range<usize>) -> Option<Layout> {
-        let align = self.regions[run.start].align.load(Ordering::Relaxed);
-        for region in run.clone() {
+        let align = self.regions.get(run.start)?.align.load(Ordering::Relaxed);
+        for (region, place) in self.places(run.clone()) {
             self.swap_name(self.start(region)?, region as u32 + 1, 0);
-            self.regions[region].start.store(ptr::null_mut(), Ordering::Relaxed);
+            place.start.store(ptr::null_mut(), Ordering::Relaxed);
         }
         Layout::from_size_align(run.len() << self.region_shift, align).ok()
+    }
+
+    fn places(&self, run: Range<usize>) -> impl Iterator<Item = (usize, &Place)> {
+        run.clone().zip(self.regions.get(run).unwrap_or_default())
     }
 
     /// Changes the first slot for `start` that holds `old`, and returns its distance from the hash.

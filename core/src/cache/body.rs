@@ -1,25 +1,24 @@
 //! What a cache's handles, readers and buffers share, and how long it lives.
+#![expect(unsafe_code)]
 
 use core::alloc::Layout;
-use core::cell::UnsafeCell;
-use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use super::book::{Book, Locked};
 use super::entries::{Entry, Hints};
 use super::slots::SlotName;
 use super::{Access, FIRST_ENTRY, MAX_ARENAS};
-use crate::arena::MAX_DEVICES;
-use crate::budget::Member;
-use crate::meta::{self, Table};
+use crate::budget::{Holder, Member};
+use crate::meta::{self, Numbered};
+use crate::registry::Registry;
 use crate::sync::atomic::{AtomicUsize, Ordering, fence};
 use crate::sync::{Apart, Turn};
-use crate::{Arena, Budget, DeviceHandle, Metadata, Registration, Result, Watcher, ensure};
+use crate::{Arena, Budget, Metadata, Result, Watcher, ensure};
 
 pub(super) struct Body {
     pub(super) hints: Hints,
     /// Entry 0 is never live. Those below `FIRST_ENTRY` stand for `arenas`, and serve no range.
-    pub(super) entries: Table<Entry>,
+    pub(super) entries: Numbered<Entry>,
     /// The host's count of forks, and its value in the process that built the cache. Relaxed, with
     /// no partner: it changes only in a child, before that has a second thread.
     pub(super) forks: &'static core::sync::atomic::AtomicUsize,
@@ -31,10 +30,9 @@ pub(super) struct Body {
     /// The watcher's events that the entries reflect.
     pub(super) events_seen: AtomicUsize,
     pub(super) meta: Metadata,
-    pub(super) devices: heapless::Vec<DeviceHandle, MAX_DEVICES>,
     pub(super) arenas: heapless::Vec<Arena, MAX_ARENAS>,
     /// For each entry, its registration with each device.
-    pub(super) keys: Table<UnsafeCell<Registration>>,
+    pub(super) registry: Registry,
     pub(super) budget: Budget,
     pub(super) max_bytes: usize,
     pub(super) bufs_per_reader: usize,
@@ -48,11 +46,6 @@ impl Body {
     #[inline(always)]
     pub(super) fn entry(&self, id: u32) -> &Entry {
         &self.entries[id as usize]
-    }
-
-    #[inline]
-    pub(super) fn keys(&self, id: u32, device: usize) -> *mut Registration {
-        self.keys[id as usize * self.devices.len() + device].get()
     }
 
     /// True in a forked child, whose pages the entries do not name, and where the lock may be held.
@@ -116,21 +109,20 @@ impl Body {
 /// What the handles and readers share. Dropping it closes the cache.
 pub(super) struct Open(pub(super) NonNull<Body>);
 
-// SAFETY: the body is shared through atomics and its lock; the budget's turn guards `member`, and
-// the slots guard `keys`.
+// SAFETY: the body is shared through atomics and its lock, and the budget's turn guards `member`.
 unsafe impl Send for Open {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Open {}
 
 impl Open {
     pub(super) fn new(body: Body) -> Result<Self> {
-        body.entries[1..FIRST_ENTRY as usize].iter().for_each(|entry| entry.publish(Access::READ));
+        (1..FIRST_ENTRY).for_each(|id| body.entry(id).publish(Access::READ));
         let this = meta::allocate::<Body>(body.meta, 1)?;
         // SAFETY: `this` is fresh room for one. It stays there until after `drop` has left the
-        // budget, and `reclaim` expects just this pointer to its member.
+        // budget, and any thread can use it, as `Open` is `Sync`.
         unsafe {
             this.write(body);
-            this.as_ref().budget.join(this.byte_add(offset_of!(Body, member)).cast());
+            this.as_ref().budget.join(this);
         }
         Ok(Self(this))
     }
@@ -164,14 +156,14 @@ impl Drop for Open {
 /// the lock's holder may be waiting for the budget, through a device that allocates from a heap.
 const RECLAIM_PAUSES: usize = 20_000;
 
-/// Evicts an entry for the budget.
-///
-/// # Safety
-///
-/// `member` is the pointer with which an open cache joined.
-pub(super) unsafe fn reclaim(member: NonNull<Member>) -> bool {
-    // SAFETY: `Open::new` derived the pointer from that of the whole body, which is alive.
-    let body = unsafe { member.byte_sub(offset_of!(Body, member)).cast::<Body>().as_ref() };
-    let book = (!body.is_inherited()).then(|| body.book.0.take_within(body.meta, RECLAIM_PAUSES));
-    book.flatten().is_some_and(|book| Locked { body, book }.evict_one())
+impl Holder for Body {
+    fn member(&self) -> &Member {
+        &self.member
+    }
+
+    fn reclaim(&self) -> usize {
+        let book =
+            (!self.is_inherited()).then(|| self.book.0.take_within(self.meta, RECLAIM_PAUSES));
+        book.flatten().and_then(|book| Locked { body: self, book }.evict_one()).unwrap_or(0)
+    }
 }

@@ -9,7 +9,8 @@ use super::body::Body;
 use super::index::Index;
 use super::slots::{Desk, Slot, SlotName};
 use super::{CacheStats, FIRST_ENTRY};
-use crate::meta::{Shared, Table};
+use crate::meta::{Numbered, Shared, Table};
+use crate::source::Nested;
 use crate::sync::TurnGuard;
 use crate::sync::atomic::Ordering;
 use crate::{Metadata, Result};
@@ -35,7 +36,7 @@ pub(super) struct Record {
 pub(super) struct Book {
     pub(super) index: Index,
     /// By the entry's number, for those that have ever been used.
-    pub(super) records: Table<Record>,
+    pub(super) records: Numbered<Record>,
     pub(super) vacant: Table<u32>,
     retired: Table<u32>,
     /// Whether an entry has been withdrawn since the last fence.
@@ -51,7 +52,7 @@ pub(super) struct Book {
 impl Book {
     /// For entries with numbers below `ids`.
     pub(super) fn new(meta: Metadata, ids: usize, max_readers: usize) -> Result<Self> {
-        let mut records = Table::with_capacity(meta, ids)?;
+        let mut records = Numbered::with_capacity(meta, ids)?;
         records.grow_to(FIRST_ENTRY as usize - 1);
         Ok(Self {
             index: Index::new(meta, ids)?,
@@ -131,9 +132,10 @@ impl Locked<'_> {
         }
         self.take_census();
         for place in (0..self.book.retired.len()).rev() {
-            if !self.is_held(self.book.retired[place]) {
-                let id = self.book.retired.swap_remove(place);
-                self.end(id, self.body.devices.len());
+            if self.book.retired.get(place).is_some_and(|&id| !self.is_held(id))
+                && let Some(id) = self.book.retired.swap_remove(place)
+            {
+                self.end(id, self.body.registry.devices.len());
             }
         }
     }
@@ -142,21 +144,23 @@ impl Locked<'_> {
     /// no entry, so that one may have ended, and `id` be another buffer's by now.
     pub(super) fn collect_after_drop(&mut self, id: u32, slot: SlotName) {
         match self.book.records[id as usize].state {
-            State::Uncached(owner) if owner == slot => self.end(id, self.body.devices.len()),
+            State::Uncached(owner) if owner == slot => {
+                self.end(id, self.body.registry.devices.len())
+            }
             State::Retired => self.collect(),
             State::Vacant | State::Cached | State::Uncached(_) => {}
         }
     }
 
     /// Ends an entry that nothing uses, and that the first `devices` devices have registered.
+    #[expect(unsafe_code)]
     pub(super) fn end(&mut self, id: u32, devices: usize) {
         let (body, bytes) = (self.body, self.body.entry(id).range().len());
-        let stuck = (0..devices).filter(|&device| {
-            // SAFETY: it is the entry's live registration there, unused by the module's invariant.
-            unsafe { body.devices[device].0.deregister(*body.keys(id, device)) }.is_err()
-        });
-        let stuck = stuck.count();
-        body.budget.refund(body.charge_for(bytes) - stuck * bytes);
+        let _nested = Nested::enter(body.meta);
+        // SAFETY: they are the entry's live registrations, unused by the module's invariant, and
+        // only the holder of our lock sets keys.
+        let stuck = unsafe { body.registry.end(id as usize, devices) };
+        body.budget.refund(body.registry.devices.charge_for(bytes) - stuck * bytes);
         body.leaked_bytes.fetch_add(bytes * stuck.min(1), Ordering::Relaxed);
         self.book.records[id as usize].state = State::Vacant;
         self.book.vacant.push(id).ok();
@@ -164,21 +168,22 @@ impl Locked<'_> {
         self.book.stats.registered_bytes -= bytes;
     }
 
-    /// Retires the next idle entry that has not been hit since the hand last passed it.
-    pub(super) fn evict_one(&mut self) -> bool {
+    /// Retires the next idle entry that has not been hit since the hand last passed it, and
+    /// returns its bytes.
+    pub(super) fn evict_one(&mut self) -> Option<usize> {
         self.take_census();
         let ids = self.book.records.len();
         for _ in 0..2 * ids {
             let id = self.book.hand as u32;
-            self.book.hand = (id as usize + 1) % ids;
+            self.book.hand = (id as usize + 1).checked_rem(ids)?;
             if self.is_idle(id) && !self.body.entry(id).take_use() {
                 self.retire(id);
                 self.book.stats.evictions += 1;
                 self.collect();
-                return true;
+                return Some(self.body.entry(id).range().len());
             }
         }
-        false
+        None
     }
 
     pub(super) fn evict_all(&mut self) {

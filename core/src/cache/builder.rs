@@ -1,12 +1,12 @@
 //! Checks the settings of a cache, and makes its tables.
 
-use super::body::{Body, Open, reclaim};
+use super::body::{Body, Open};
 use super::book::Book;
 use super::entries::Hints;
 use super::{Cache, FIRST_ENTRY, MAX_ARENAS};
-use crate::arena::MAX_DEVICES;
 use crate::budget::Member;
-use crate::meta::{Shared, Table};
+use crate::meta::{Numbered, Shared};
+use crate::registry::{Devices, Registry};
 use crate::sync::atomic::AtomicUsize;
 use crate::sync::{Apart, Turn};
 use crate::{Arena, Budget, DeviceHandle, Metadata, Result, ensure};
@@ -20,7 +20,7 @@ static NO_FORKS: core::sync::atomic::AtomicUsize = core::sync::atomic::AtomicUsi
 #[must_use]
 pub struct CacheBuilder {
     meta: Metadata,
-    devices: heapless::Vec<DeviceHandle, MAX_DEVICES>,
+    devices: Devices,
     arenas: heapless::Vec<Arena, MAX_ARENAS>,
     overflowed: bool,
     budget: Option<Budget>,
@@ -36,7 +36,7 @@ impl Cache {
     pub fn builder(metadata: Metadata) -> CacheBuilder {
         CacheBuilder {
             meta: metadata,
-            devices: heapless::Vec::new(),
+            devices: Devices::default(),
             arenas: heapless::Vec::new(),
             overflowed: false,
             budget: None,
@@ -52,9 +52,7 @@ impl Cache {
 impl CacheBuilder {
     /// Registers memory with `device` too. A cache takes up to 8.
     pub fn device(mut self, device: &DeviceHandle) -> Self {
-        if !self.devices.iter().any(|known| known.0.is(&device.0)) {
-            self.overflowed |= self.devices.push(device.clone()).is_err();
-        }
+        self.devices.add(device);
         self
     }
 
@@ -117,20 +115,19 @@ impl CacheBuilder {
         );
         let body = Body {
             hints: Hints::new(meta, self.max_entries)?,
-            entries: Table::zeroed(meta, ids)?,
+            entries: Numbered::zeroed(meta, ids)?,
             forks,
             born: forks.load(core::sync::atomic::Ordering::Relaxed),
             host_fences: host.is_some_and(|host| host.fence_all_threads()),
             watcher,
             events_seen: AtomicUsize::new(0),
-            keys: Table::zeroed(meta, ids * self.devices.len())?,
+            registry: Registry::new(meta, self.devices, ids)?,
             budget: self.budget.map_or_else(|| Budget::new(meta, usize::MAX), Ok)?,
             book: Apart(Turn::new(Book::new(meta, ids, self.max_readers)?)),
-            member: Member::new(0, reclaim),
+            member: Member::default(),
             leaked_bytes: AtomicUsize::new(0),
             max_bytes: self.max_bytes,
             bufs_per_reader: self.bufs_per_reader,
-            devices: self.devices,
             arenas: self.arenas,
             meta,
         };
@@ -138,11 +135,11 @@ impl CacheBuilder {
     }
 
     fn check(&self) -> Result<()> {
+        self.devices.check()?;
         ensure!(
             !self.overflowed,
             InvalidInput,
-            "a cache takes {} devices and {} arenas at most; use a second cache",
-            MAX_DEVICES,
+            "a cache takes {} arenas at most; use a second cache",
             MAX_ARENAS
         );
         ensure!(

@@ -11,7 +11,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::Access;
-use crate::meta::{Table, Zeroable};
+use crate::meta::{Numbered, zeroable};
 use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use crate::{Metadata, Result};
 
@@ -32,8 +32,7 @@ pub(super) struct Entry {
     end: AtomicUsize,
 }
 
-// SAFETY: integers only.
-unsafe impl Zeroable for Entry {}
+zeroable!(Entry { start_and_flags, end });
 
 impl Entry {
     #[inline(always)]
@@ -95,8 +94,8 @@ impl Entry {
 }
 
 pub(super) struct Hints {
-    newer: Table<AtomicU32>,
-    older: Table<AtomicU32>,
+    newer: Numbered<AtomicU32>,
+    older: Numbered<AtomicU32>,
     shift: u32,
 }
 
@@ -110,8 +109,8 @@ fn place(unit: usize, shift: u32) -> usize {
 impl Hints {
     pub(super) fn new(meta: Metadata, entries: usize) -> Result<Self> {
         let places = (4 * entries).next_power_of_two().max(if cfg!(loom) { 16 } else { 1024 });
-        let (newer, older) = (Table::zeroed(meta, places)?, Table::zeroed(meta, places)?);
-        Ok(Self { newer, older, shift: u64::BITS - places.ilog2() })
+        let (newer, older) = (Numbered::zeroed(meta, places)?, Numbered::zeroed(meta, places)?);
+        Ok(Self { newer, older, shift: u64::BITS - places.trailing_zeros() })
     }
 
     #[inline]
@@ -122,7 +121,7 @@ impl Hints {
     }
 
     /// Leads later look-ups near `address` to entry `id`.
-    pub(super) fn add(&self, address: usize, id: u32, entries: &[Entry]) {
+    pub(super) fn add(&self, address: usize, id: u32, entries: &Numbered<Entry>) {
         let bytes = entries[id as usize].range().len();
         let unit = HINT_SHIFTS.into_iter().rfind(|unit| bytes >> unit > 0);
         let place = place(address >> unit.unwrap_or(HINT_SHIFTS[0]), self.shift);
@@ -150,6 +149,7 @@ impl Guess {
     ///
     /// The tables that `new` was given belong to one cache, which is alive.
     #[inline(always)]
+    #[expect(unsafe_code)]
     pub(super) unsafe fn likeliest(&self, address: usize) -> (u32, &Entry) {
         // SAFETY: `place` stays below the number of hints, and each hint numbers an entry.
         unsafe {

@@ -2,11 +2,10 @@
 //!
 //! It is a treap: a search tree by start, and a heap by a hash of the entry's number, which keeps
 //! it shallow whatever the addresses. Each node knows the highest end in its subtree.
-#![deny(unsafe_code)]
 
 use core::ops::Range;
 
-use crate::meta::Table;
+use crate::meta::Numbered;
 use crate::{Metadata, Result};
 
 /// No entry has this number.
@@ -22,7 +21,7 @@ struct Node {
 }
 
 pub(super) struct Index {
-    nodes: Table<Node>,
+    nodes: Numbered<Node>,
     root: u32,
 }
 
@@ -33,9 +32,7 @@ fn priority(id: u32) -> u32 {
 impl Index {
     /// For entries with numbers from 1 to below `ids`.
     pub(super) fn new(meta: Metadata, ids: usize) -> Result<Self> {
-        let mut nodes = Table::with_capacity(meta, ids)?;
-        nodes.grow_to(NONE as usize);
-        Ok(Self { nodes, root: NONE })
+        Ok(Self { nodes: Numbered::with_capacity(meta, ids)?, root: NONE })
     }
 
     pub(super) fn insert(&mut self, id: u32, Range { start, end }: Range<usize>) {

@@ -1,4 +1,5 @@
 //! Looks a range up in the index, and registers it if no entry serves.
+#![expect(unsafe_code)]
 
 use core::ops::Range;
 use core::ptr::NonNull;
@@ -8,36 +9,35 @@ use super::book::{Locked, State};
 use super::entries::GRAIN_BYTES;
 use super::slots::SlotName;
 use super::{Access, FIRST_ENTRY};
+use crate::registry::max_registration_bytes;
+use crate::source::Nested;
 use crate::{ErrorKind, Result, Rights, Span, ensure, error};
 
 /// How often a look-up waits for the watcher before it does without the entries.
 const PATIENCE: usize = 16;
 
 impl Body {
-    pub(super) fn charge_for(&self, bytes: usize) -> usize {
-        bytes.saturating_mul(self.devices.len().max(1))
-    }
-
     /// The whole pages around a range, if that many can be registered.
     fn pages_around(&self, range: &Range<usize>) -> Result<Range<usize>> {
         let page_bytes = self.meta.page_bytes().max(GRAIN_BYTES);
         let start = range.start - range.start % page_bytes;
         let pages = start..range.end.checked_next_multiple_of(page_bytes).unwrap_or(usize::MAX);
-        let most = self.devices.iter().map(|device| device.0.max_registration_bytes()).min();
+        let bytes = pages.end - start;
+        let most = max_registration_bytes(&self.registry.devices);
         ensure!(
-            most.is_none_or(|most| pages.len() <= most),
+            bytes <= most,
             Unsupported,
             "a range of {} bytes in whole pages needs one registration, and a device registers {} \
              at most; look it up in parts",
-            pages.len(),
-            most.unwrap_or_default()
+            bytes,
+            most
         );
         ensure!(
-            pages.len() <= self.max_bytes,
+            bytes <= self.max_bytes,
             Exhausted,
             "a range of {} bytes in whole pages exceeds the cache's limit of {}; \
              look it up in parts, or raise `max_bytes`",
-            pages.len(),
+            bytes,
             self.max_bytes
         );
         Ok(pages)
@@ -102,12 +102,11 @@ impl Locked<'_> {
 
     /// Runs `attempt`, and again after each eviction while it is short of something.
     fn insist<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
-        use ErrorKind::{Exhausted, OutOfMemory, OverBudget};
         loop {
             match attempt(self) {
                 Err(error)
-                    if matches!(error.kind(), Exhausted | OutOfMemory | OverBudget)
-                        && self.evict_one() => {}
+                    if (error.is_shortage() || error.kind() == ErrorKind::OverBudget)
+                        && self.evict_one().is_some() => {}
                 outcome => return outcome,
             }
         }
@@ -122,7 +121,7 @@ impl Locked<'_> {
         let (body, bytes) = (self.body, span.bytes);
         let make_room = |locked: &mut Self| locked.insist(|locked| locked.check_room(bytes));
         make_room(self)?;
-        let charge = body.charge_for(bytes);
+        let charge = body.registry.devices.charge_for(bytes);
         match charge <= body.budget.limit_bytes() {
             true => self.insist(|locked| locked.charge(charge))?,
             // Evicting could not help.
@@ -136,11 +135,21 @@ impl Locked<'_> {
         book.stats.entries += 1;
         book.stats.registered_bytes += bytes;
         body.entry(id).set_range(span.start.addr().get()..span.start.addr().get() + bytes);
-        for (index, device) in body.devices.iter().enumerate() {
-            // SAFETY: our caller has the same duties.
-            let registration = self.insist(|_| unsafe { device.0.register(span) });
+        let _nested = Nested::enter(body.meta);
+        for (index, device) in body.registry.devices.iter().enumerate() {
+            let mut relief = body.budget.relief(bytes, Some(&body.member));
+            let keys = loop {
+                // SAFETY: our caller has the same duties.
+                match self.insist(|_| unsafe { device.0.register(span) }) {
+                    // The budget's lock comes before ours.
+                    Err(error)
+                        if error.is_shortage()
+                            && self.book.without(body.meta, || relief.next()).is_some() => {}
+                    outcome => break outcome.inspect_err(|_| self.end(id, index))?,
+                }
+            };
             // SAFETY: no buffer has a slot that names the entry, so nobody reads its keys.
-            unsafe { *body.keys(id, index) = registration.inspect_err(|_| self.end(id, index))? };
+            unsafe { body.registry.set(id as usize..id as usize + 1, index, keys) };
         }
         Ok(id)
     }

@@ -2,7 +2,6 @@
 //!
 //! A hit reads `entries` and writes one of its reader's `slots`. Everything else happens under one
 //! lock, which may be held across calls to devices. Lock order: the budget's, then that one.
-#![allow(unsafe_code)]
 
 mod body;
 mod book;
@@ -95,12 +94,13 @@ impl Cache {
         }
     }
 
-    /// Deregisters every idle entry.
-    pub fn trim(&self) {
-        if let Ok(mut locked) = self.0.body().lock() {
-            locked.catch_up();
-            locked.evict_all();
-        }
+    /// Deregisters every idle entry, and returns the bytes that they covered.
+    pub fn trim(&self) -> usize {
+        let Ok(mut locked) = self.0.body().lock() else { return 0 };
+        let before = locked.book.stats.registered_bytes;
+        locked.catch_up();
+        locked.evict_all();
+        before - locked.book.stats.registered_bytes
     }
 
     /// How the cache is used now.

@@ -1,4 +1,5 @@
 //! One thread's way into a cache.
+#![expect(unsafe_code)]
 
 use core::hint::cold_path;
 use core::ptr::NonNull;
@@ -10,7 +11,7 @@ use super::{Access, Cache};
 use crate::buf::Extent;
 use crate::meta::Shared;
 use crate::sync::atomic::Ordering;
-use crate::{Buf, Result, error};
+use crate::{Buf, Result, ensure, error};
 
 /// Looks memory up in a [`Cache`], for one thread at a time.
 ///
@@ -42,14 +43,18 @@ impl Cache {
             Some(desk) => desk.clone(),
             None => {
                 let desk = Desk::new(body, pointer)?;
-                desks.push(desk.clone()).map(|()| desk).map_err(|_| {
-                    error!(Exhausted, "the cache has all its {} readers; drop one with its buffers, or raise `max_readers`", desks.len())
-                })?
+                ensure!(
+                    desks.push(desk.clone()).is_ok(),
+                    Exhausted,
+                    "the cache has all its {} readers; drop one with its buffers, or raise `max_readers`",
+                    desks.len()
+                );
+                desk
             }
         };
         let is_plain = body.host_fences && body.watcher.is_none();
         Ok(CacheReader {
-            slot: NonNull::from(&desk.slots[0]),
+            slot: desk.slots.start(),
             body: pointer,
             guess: Guess::new(&body.hints, &body.entries),
             forks: body.forks,
@@ -117,7 +122,7 @@ impl CacheReader {
 
     #[inline(always)]
     fn slot(&self) -> &Slot {
-        // SAFETY: it is one of `desk`'s.
+        // SAFETY: it is one of `desk`'s, of which the builder allows no fewer than one.
         unsafe { self.slot.as_ref() }
     }
 
@@ -224,14 +229,15 @@ impl CacheReader {
         let (slots, used) = (&self.desk.slots, self.desk.used_slots().len());
         let here = (self.slot.addr().get() - slots.as_ptr().addr()) / size_of::<Slot>();
         let nearby = (here..used).chain(0..here).take(NEARBY_SLOTS);
-        let mut places = nearby.chain(used..slots.len()).chain(here..used).chain(0..here);
-        let place = places.find(|&place| slots[place].is_free()).ok_or(error!(
+        let places = nearby.chain(used..slots.len()).chain(here..used).chain(0..here);
+        let mut places = places.filter_map(|place| Some((place, slots.get(place)?)));
+        let (place, slot) = places.find(|(_, slot)| slot.is_free()).ok_or(error!(
             Exhausted,
             "this reader has all its {} buffers out; drop some, or raise `bufs_per_reader`",
             slots.len()
         ))?;
         self.desk.reached.store(used.max(place + 1), Ordering::Relaxed);
-        self.slot = NonNull::from(&slots[place]);
+        self.slot = NonNull::from(slot);
         Ok(())
     }
 }

@@ -13,6 +13,7 @@
 //!
 //! A slot that is not free also keeps the cache alive. Closing retires every entry, and waits out
 //! `LEAVING`, so the drop that frees the last slot does it under the lock, and ends the cache.
+#![expect(unsafe_code)]
 
 use core::ptr::NonNull;
 use core::sync::atomic::compiler_fence;
@@ -84,7 +85,7 @@ impl Desk {
     }
 
     pub(super) fn used_slots(&self) -> &[Slot] {
-        &self.slots[..self.reached.load(Ordering::Relaxed)]
+        self.slots.get(..self.reached.load(Ordering::Relaxed)).unwrap_or(&self.slots)
     }
 }
 
@@ -193,9 +194,8 @@ impl<'a> Lease<'a> {
 
     #[inline]
     pub(crate) fn registration(self, device: &DeviceHandle) -> Option<Registration> {
-        let device = self.body.devices.iter().position(|known| known.0.is(&device.0))?;
         // SAFETY: the keys were written before the slot could name the entry, and stay while it does.
-        Some(unsafe { *self.body.keys(self.held >> 1, device) })
+        unsafe { self.body.registry.get(self.held as usize >> 1, device) }
     }
 
     pub(crate) fn count_leak(self, bytes: usize) {

@@ -1,5 +1,4 @@
 //! What a queue and a driver tell each other about a file.
-#![deny(unsafe_code)]
 
 bitflags::bitflags! {
     /// How a file is opened.

@@ -1,4 +1,5 @@
 //! The unit of work that a driver moves.
+#![expect(unsafe_code)]
 
 use core::ptr::NonNull;
 

@@ -1,5 +1,4 @@
 //! How a driver takes work from its queue and answers.
-#![deny(unsafe_code)]
 
 use super::{PeerSlot, Piece, PieceId};
 use crate::meta::Id;
@@ -34,7 +33,7 @@ impl Reports<'_> {
     /// Passes on a peer's notification. False means that there is no room: keep it for later.
     #[must_use]
     pub fn notified(&mut self, peer: PeerSlot, value: u32) -> bool {
-        self.0.lanes.id(peer.index()).is_none_or(|lane| self.0.note_notification(lane, value))
+        self.0.endpoint(peer).is_none_or(|lane| self.0.note_notification(lane, value))
     }
 
     /// Keeps the queue from sleeping, since the driver has more to report.
@@ -44,7 +43,7 @@ impl Reports<'_> {
 
     /// Says that one or more of a peer's signals have been stored.
     pub fn signalled(&mut self, peer: PeerSlot) {
-        if let Some(lane) = self.0.lanes.id(peer.index()) {
+        if let Some(lane) = self.0.endpoint(peer) {
             self.0.note_signal(lane);
         }
     }

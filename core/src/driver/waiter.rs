@@ -11,7 +11,7 @@ pub struct WaitHandle(pub isize);
 
 /// Tells a queue the time, and sleeps for it.
 pub trait Waiter: Send {
-    /// The time since any fixed moment. It never goes back.
+    /// The time since a fixed moment in the last few centuries. It never goes back.
     fn now(&self) -> Duration;
 
     /// Returns when a watched handle is ready or `limit` has passed. It may return early.

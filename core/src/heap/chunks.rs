@@ -1,4 +1,5 @@
 //! Takes chunks from the arena for one side of a heap, and gives them back.
+#![expect(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
@@ -130,7 +131,8 @@ impl Space {
     fn take_idle_chunk(&mut self, index: &mut usize) -> Option<Node> {
         let from = self.chunks.len().min(*index);
         let mut indexes = (from..self.chunks.len()).chain(0..from);
-        *index = indexes.find(|&index| self.extents.is_idle_chunk(self.chunks[index]))?;
-        Some(self.extents.remove_chunk(self.chunks.swap_remove(*index)))
+        let is_idle = |&chunk| self.extents.is_idle_chunk(chunk);
+        *index = indexes.find(|&index| self.chunks.get(index).is_some_and(is_idle))?;
+        Some(self.extents.remove_chunk(self.chunks.swap_remove(*index)?))
     }
 }

@@ -5,9 +5,8 @@
 //! that is not empty, under a bit for each 32 bins, finds a fit in constant time.
 //!
 //! Invariant: no two free extents are neighbours, and a chunk's first node keeps its number.
-#![deny(unsafe_code)]
 
-use crate::meta::Table;
+use crate::meta::Numbered;
 use crate::{Metadata, Result, StaticSource};
 
 /// Each doubling of the size has `1 << BIN_BITS` bins.
@@ -25,6 +24,12 @@ pub(super) const NONE: u32 = 0;
 pub(super) const fn bin_of(size: u32, bits: u32) -> usize {
     let shift = (size | 1 << bits).ilog2() - bits;
     ((shift << bits) + (size >> shift)) as usize
+}
+
+/// The bin of a free extent. None reaches the limit, which only shows that the bin exists.
+#[inline]
+fn bin_for(pages: u32) -> usize {
+    bin_of(pages, BIN_BITS).min((GROUPS << BIN_BITS) - 1)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -60,7 +65,7 @@ pub(super) struct Need {
 }
 
 pub(super) struct Extents {
-    nodes: Table<Node>,
+    nodes: Numbered<Node>,
     vacant: u32,
     nodes_left: usize,
     /// The number, in the address space, of page 0. Only its low bits matter.
@@ -81,8 +86,7 @@ impl Extents {
     }
 
     pub(super) fn new(meta: Metadata, pages: usize, base: u32) -> Result<Self> {
-        let mut nodes = Table::with_capacity(meta, Self::nodes_for(pages))?;
-        nodes.grow_to(NONE as usize);
+        let nodes = Numbered::with_capacity(meta, Self::nodes_for(pages))?;
         let nodes_left = nodes.capacity() - 1;
         Ok(Self {
             nodes,
@@ -143,7 +147,7 @@ impl Extents {
     #[inline]
     pub(super) fn find(&self, need: Need) -> Option<u32> {
         let bin = bin_of((need.pages - 1).checked_add(need.mask)?, BIN_BITS) + 1;
-        self.next_bin(bin).map(|bin| self.heads[bin])
+        self.heads.get(self.next_bin(bin)?).copied()
     }
 
     /// Looks at up to `most` of the free extents that `find` passes over.
@@ -151,7 +155,7 @@ impl Extents {
         let first = self.next_bin(bin_of(need.pages, BIN_BITS));
         let bins = core::iter::successors(first, |bin| self.next_bin(bin + 1));
         let after = |id: &u32| Some(self.get(*id).after).filter(|&id| id != NONE);
-        let ids = bins.flat_map(|bin| core::iter::successors(Some(self.heads[bin]), after));
+        let ids = bins.flat_map(|bin| core::iter::successors(self.heads.get(bin).copied(), after));
         ids.take(most).find(|&id| {
             let node = self.get(id);
             node.pages.checked_sub(self.padding(node, need)).is_some_and(|left| left >= need.pages)
@@ -232,7 +236,7 @@ impl Extents {
 
     #[inline]
     fn list(&mut self, id: u32) {
-        let bin = bin_of(self.at(id).pages, BIN_BITS);
+        let bin = bin_for(self.at(id).pages);
         let after = core::mem::replace(&mut self.heads[bin], id);
         let node = self.at(id);
         (node.usage, node.before, node.after) = (Use::Free, NONE, after);
@@ -247,7 +251,7 @@ impl Extents {
         let Node { pages, before, after, .. } = *self.at(id);
         self.at(after).before = before;
         self.at(before).after = after;
-        let bin = bin_of(pages, BIN_BITS);
+        let bin = bin_for(pages);
         let (group, head) = (bin >> BIN_BITS, &mut self.heads[bin]);
         *head = core::hint::select_unpredictable(before == NONE, after, *head);
         self.bins[group] &= !(u32::from(*head == NONE) << (bin % 32));

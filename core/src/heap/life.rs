@@ -2,14 +2,15 @@
 //!
 //! The last handle closes the side, and gives each chunk that is still in use a count on it. From
 //! then on, the free that leaves a chunk idle returns it to the arena and drops its count.
+#![expect(unsafe_code)]
 
-use core::mem::{forget, offset_of};
+use core::mem::forget;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
 use super::extents::Use;
 use super::side::Side;
-use crate::budget::Member;
+use crate::budget::{Holder, Member};
 use crate::buf::Home;
 use crate::meta::Shared;
 use crate::{Arena, Result};
@@ -22,12 +23,10 @@ pub(super) struct Open {
 
 impl Open {
     pub(super) fn new(arena: &Arena) -> Result<Self> {
-        let (home, member) =
-            (Home::in_arena(arena, release), Member::new(arena.identity(), reclaim));
-        let side = Shared::new(arena.meta(), Side::new(arena, home, member)?)?;
-        // SAFETY: the side stays where it is until after `wind_down` has left the budget, and
-        // `reclaim` expects just this pointer to its member.
-        unsafe { arena.budget().join(side.as_ptr().byte_add(offset_of!(Side, member)).cast()) };
+        let side = Shared::new(arena.meta(), Side::new(arena, Home::in_arena(arena, release))?)?;
+        // SAFETY: the side stays where it is until after `wind_down` has left the budget, and it
+        // is `Sync`.
+        unsafe { arena.budget().join(side.as_ptr()) };
         Ok(Self { side, is_member: true })
     }
 
@@ -59,7 +58,10 @@ impl Open {
             // What has been freed is one extent, so this looks at two at most.
             let next = || {
                 let space = self.space();
-                space.extents.in_chunk(space.chunks[index]).find(|extent| extent.usage != Use::Free)
+                space
+                    .extents
+                    .in_chunk(*space.chunks.get(index)?)
+                    .find(|extent| extent.usage != Use::Free)
             };
             for start in core::iter::from_fn(next).flat_map(|extent| self.starts_in(extent)) {
                 if let Some(block) = self.block(start) {
@@ -68,6 +70,17 @@ impl Open {
                 }
             }
         }
+    }
+}
+
+impl Holder for Side {
+    fn member(&self) -> &Member {
+        &self.member
+    }
+
+    /// No holder of the locks that this takes waits for anything.
+    fn reclaim(&self) -> usize {
+        self.trim().0
     }
 }
 
@@ -104,15 +117,4 @@ unsafe fn release(home: NonNull<Home>, start: NonNull<u8>) {
             drop(Shared::from_ptr(side));
         }
     }
-}
-
-/// Trims the side for its budget. No holder of the locks that this takes waits for anything.
-///
-/// # Safety
-///
-/// `member` is the pointer with which an open side joined.
-unsafe fn reclaim(member: NonNull<Member>) -> bool {
-    // SAFETY: `Open::new` derived the pointer from that of the whole side, which is alive.
-    drop(unsafe { member.byte_sub(offset_of!(Side, member)).cast::<Side>().as_ref() }.trim());
-    false
 }

@@ -2,7 +2,6 @@
 //!
 //! It has two sides, which share no chunk: one lends `Buf`s and the other raw pointers. So bytes
 //! that a raw allocation left uninitialised reach a `Buf` only after the source has zeroed them.
-#![allow(unsafe_code)]
 
 mod chunks;
 mod extents;
@@ -68,6 +67,7 @@ fn checked_layout(bytes: usize, align: usize) -> Result<Layout> {
     })
 }
 
+#[expect(unsafe_code)]
 impl Heap {
     /// The most that a heap takes from a [`StaticSource`](crate::StaticSource) for its metadata,
     /// in an arena of so many regions.

@@ -1,4 +1,5 @@
 //! The side of a heap that lends raw pointers, and its end.
+#![expect(unsafe_code)]
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};

@@ -13,7 +13,7 @@ use super::extents::{Extents, NODE_BITS, Need, Node, Use};
 use super::slabs::{BLOCKS, CLASSES, Class, LARGEST, Slab, class_of, size_of_class};
 use crate::budget::Member;
 use crate::buf::Home;
-use crate::meta::{Shared, Table};
+use crate::meta::{Numbered, Shared, Table};
 use crate::sync::atomic::{AtomicU32, Ordering};
 use crate::sync::{Apart, Turn, TurnGuard};
 use crate::{Arena, Error, Result, StaticSource, ensure, error};
@@ -30,16 +30,18 @@ pub(super) struct Side {
     pub(super) page_shift: u32,
     /// Relaxed suffices: a block reaches whoever frees it after its entry was written.
     map: Table<AtomicU32>,
-    slabs: Table<Slab>,
+    slabs: Numbered<Slab>,
     classes: [Apart<Turn<Class>>; CLASSES],
     space: Apart<Turn<Space>>,
     /// Counts the chunks ever made, which gives each its tag in the arena.
     pub(super) growth: Turn<usize>,
 }
 
+#[expect(unsafe_code)]
 // SAFETY: `base` is only an address, the budget's turn guards `member`, and each class's lock
 // guards its slabs.
 unsafe impl Send for Side {}
+#[expect(unsafe_code)]
 // SAFETY: as for `Send`.
 unsafe impl Sync for Side {}
 
@@ -82,9 +84,9 @@ impl Side {
             + StaticSource::cost_of::<u32>(regions)
     }
 
-    pub(super) fn new(arena: &Arena, home: Home, member: Member) -> Result<Self> {
+    pub(super) fn new(arena: &Arena, home: Home) -> Result<Self> {
         let (meta, base, bytes) = (arena.meta(), arena.base()?, arena.stats().max_bytes);
-        let page_shift = Self::page_bytes(arena.region_bytes()).ilog2();
+        let page_shift = Self::page_bytes(arena.region_bytes()).trailing_zeros();
         let pages = bytes >> page_shift;
         ensure!(
             pages <= u32::MAX as usize && 1 << page_shift >= BLOCKS,
@@ -104,12 +106,12 @@ impl Side {
         };
         Ok(Self {
             home,
-            member,
+            member: Member::in_arena(arena.identity()),
             arena: arena.clone(),
             base,
             page_shift,
             map: Table::zeroed(meta, pages)?,
-            slabs: Table::zeroed(meta, Extents::nodes_for(pages))?,
+            slabs: Numbered::zeroed(meta, Extents::nodes_for(pages))?,
             classes: Default::default(),
             space: Apart(Turn::new(space)),
             growth: Turn::default(),
@@ -123,7 +125,7 @@ impl Side {
 
     #[inline]
     fn class(&self, class: usize) -> TurnGuard<'_, Class> {
-        self.classes[class].0.take(self.home.meta)
+        self.classes.get(class).unwrap_or(&self.classes[0]).0.take(self.home.meta)
     }
 
     /// The logarithm of the unit in which classes count.
@@ -165,7 +167,7 @@ impl Side {
         };
         let (mut space, id) = self.take_extent(need, layout)?;
         let first = space.extents.get(id).first;
-        self.map[first as usize].store(id, Ordering::Relaxed);
+        self.mark(first, 1, id);
         space.blocks += 1;
         space.block_pages += need.pages as usize;
         Ok(self.address(first, 0))
@@ -199,8 +201,8 @@ impl Side {
     }
 
     fn mark(&self, first: u32, pages: u32, entry: u32) {
-        let entries = &self.map[first as usize..][..pages as usize];
-        entries.iter().for_each(|page| page.store(entry, Ordering::Relaxed));
+        let entries = self.map.iter().skip(first as usize).take(pages as usize);
+        entries.for_each(|page| page.store(entry, Ordering::Relaxed));
     }
 
     /// Finds the live allocation that starts at `start`. Any address is safe to pass.
@@ -225,8 +227,8 @@ impl Side {
         // Only for a pointer that is not live can the slab have gone meanwhile.
         let slab = self.slabs.get(id as usize).filter(|_| page.load(Ordering::Relaxed) == entry)?;
         let first = slab.first_page.get();
-        let place =
-            ((offset - ((first as usize) << self.page_shift)) >> self.grain_shift()) as u32 / size;
+        let grains = (offset - ((first as usize) << self.page_shift)) >> self.grain_shift();
+        let place = (grains as u32).checked_div(size)?;
         (self.address(first, place * size) == start && slab.lent.get() >> place & 1 != 0)
             .then_some(Found::InSlab { class, size, id, place })
     }

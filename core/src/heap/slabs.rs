@@ -10,7 +10,7 @@
 use core::cell::Cell;
 
 use super::extents::{NONE, bin_of};
-use crate::meta::{Table, Zeroable};
+use crate::meta::{Numbered, zeroable};
 
 pub(super) const BLOCKS: u32 = u64::BITS;
 pub(super) const LARGEST: u32 = 56;
@@ -39,8 +39,7 @@ pub(super) struct Slab {
     after: Cell<u32>,
 }
 
-// SAFETY: integers only.
-unsafe impl Zeroable for Slab {}
+zeroable!(Slab { lent, first_page, before, after });
 
 #[derive(Default)]
 pub(super) struct Class {
@@ -54,7 +53,7 @@ pub(super) struct Class {
 impl Class {
     /// Lends a block: the first page of its slab, and its place there.
     #[inline]
-    pub(super) fn take(&mut self, slabs: &Table<Slab>) -> Option<(u32, u32)> {
+    pub(super) fn take(&mut self, slabs: &Numbered<Slab>) -> Option<(u32, u32)> {
         if self.head == NONE {
             let spare = self.take_spare()?;
             self.link(slabs, spare);
@@ -63,7 +62,7 @@ impl Class {
     }
 
     /// Takes over a new slab, and lends its first block.
-    pub(super) fn add(&mut self, slabs: &Table<Slab>, id: u32, first_page: u32) -> (u32, u32) {
+    pub(super) fn add(&mut self, slabs: &Numbered<Slab>, id: u32, first_page: u32) -> (u32, u32) {
         slabs[id as usize].lent.set(0);
         slabs[id as usize].first_page.set(first_page);
         self.link(slabs, id);
@@ -72,7 +71,7 @@ impl Class {
 
     /// Frees a block that is lent. It may hand back an empty slab, which the class no longer has.
     #[inline]
-    pub(super) fn give(&mut self, slabs: &Table<Slab>, id: u32, place: u32) -> Option<u32> {
+    pub(super) fn give(&mut self, slabs: &Numbered<Slab>, id: u32, place: u32) -> Option<u32> {
         let lent = &slabs[id as usize].lent;
         self.blocks -= 1;
         if lent.replace(lent.get() & !(1 << place)) == u64::MAX {
@@ -92,7 +91,7 @@ impl Class {
     }
 
     #[inline]
-    fn take_from_head(&mut self, slabs: &Table<Slab>) -> (u32, u32) {
+    fn take_from_head(&mut self, slabs: &Numbered<Slab>) -> (u32, u32) {
         let slab = &slabs[self.head as usize];
         let place = slab.lent.get().trailing_ones();
         slab.lent.update(|lent| lent | 1 << place);
@@ -103,7 +102,7 @@ impl Class {
         (slab.first_page.get(), place)
     }
 
-    fn link(&mut self, slabs: &Table<Slab>, id: u32) {
+    fn link(&mut self, slabs: &Numbered<Slab>, id: u32) {
         let after = core::mem::replace(&mut self.head, id);
         slabs[id as usize].before.set(NONE);
         slabs[id as usize].after.set(after);
@@ -112,7 +111,7 @@ impl Class {
         }
     }
 
-    fn unlink(&mut self, slabs: &Table<Slab>, id: u32) {
+    fn unlink(&mut self, slabs: &Numbered<Slab>, id: u32) {
         let (before, after) = (slabs[id as usize].before.get(), slabs[id as usize].after.get());
         match before {
             NONE => self.head = after,

@@ -1,5 +1,4 @@
 //! A first-in, first-out queue of fixed capacity.
-#![deny(unsafe_code)]
 
 use super::Table;
 use crate::{Metadata, Result};

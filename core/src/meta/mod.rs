@@ -1,22 +1,26 @@
 //! Containers for bookkeeping. They live in a [`Metadata`] source and never move.
-#![allow(unsafe_code)]
 
 mod fifo;
+mod numbered;
 mod shared;
 mod slots;
 mod table;
+mod zeroable;
 
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
 pub(crate) use fifo::Fifo;
+pub(crate) use numbered::Numbered;
 pub(crate) use shared::{Owned, Shared};
 pub(crate) use slots::{Id, List, Slots};
-pub(crate) use table::{Table, Zeroable};
+pub(crate) use table::Table;
+pub(crate) use zeroable::{IsZeroable, Zeroable, zeroable};
 
 use crate::{Metadata, Result, ensure, error};
 
 /// Gives zeroed room for `count` values. `free` takes it back.
+#[expect(unsafe_code)]
 pub(crate) fn allocate<T>(meta: Metadata, count: usize) -> Result<NonNull<T>> {
     ensure!(
         meta.cpu_can_access(),
@@ -42,6 +46,7 @@ pub(crate) fn allocate<T>(meta: Metadata, count: usize) -> Result<NonNull<T>> {
 /// # Safety
 ///
 /// `allocate` gave `start` from `meta` with this layout, and nothing uses the memory any more.
+#[expect(unsafe_code)]
 pub(crate) unsafe fn free(meta: Metadata, start: NonNull<u8>, layout: Layout) {
     if layout.size() != 0 {
         // SAFETY: `allocate` reserved every layout that is not empty; the rest is the caller's duty.

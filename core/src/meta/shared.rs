@@ -2,6 +2,7 @@
 //!
 //! Invariant: `count` is the number of `Shared` values that point to the `Inner`, or is stuck
 //! near `SATURATED`, and the memory lives while it is not zero.
+#![expect(unsafe_code)]
 
 use core::alloc::Layout;
 use core::mem::{ManuallyDrop, offset_of};
@@ -14,7 +15,7 @@ use crate::{Metadata, Refused, Result, StaticSource};
 /// Where a count that `mem::forget` has driven past `isize::MAX` is held: far from wrapping.
 const SATURATED: usize = usize::MAX / 4 * 3;
 
-pub(crate) struct Inner<T: ?Sized> {
+struct Inner<T: ?Sized> {
     count: AtomicUsize,
     meta: Metadata,
     value: T,
@@ -40,18 +41,6 @@ impl<T> Shared<T> {
             }
             Err(error) => Err(Refused { error, value }),
         }
-    }
-
-    /// Turns the value into a trait object.
-    ///
-    /// # Safety
-    ///
-    /// `coerce` is `|inner| inner`.
-    pub(crate) unsafe fn unsize<U: ?Sized>(
-        self,
-        coerce: fn(NonNull<Inner<T>>) -> NonNull<Inner<U>>,
-    ) -> Shared<U> {
-        Shared(coerce(ManuallyDrop::new(self).0))
     }
 
     /// The value's address, from which `from_ptr` can find the count.
@@ -154,23 +143,27 @@ unsafe impl<T: ?Sized + Send> Send for Owned<T> {}
 unsafe impl<T: ?Sized + Sync> Sync for Owned<T> {}
 
 impl<T> Owned<T> {
-    pub(crate) fn sized(meta: Metadata, value: T) -> Result<Self> {
+    pub(crate) fn new(meta: Metadata, value: T) -> Result<Self> {
         Ok(Self(Shared::new(meta, value)?))
     }
 }
 
-impl<T: ?Sized> Owned<T> {
-    /// # Safety
-    ///
-    /// `coerce` is `|inner| inner`.
-    pub(crate) unsafe fn new<V>(
-        meta: Metadata,
-        value: V,
-        coerce: fn(NonNull<Inner<V>>) -> NonNull<Inner<T>>,
-    ) -> Result<Self> {
-        // SAFETY: our caller has the same duty.
-        Ok(Self(unsafe { Shared::new(meta, value)?.unsize(coerce) }))
-    }
+/// Gives each pointer to a trait object a constructor, `erasing`, which takes any implementer.
+macro_rules! erasing {
+    ($($pointer:ident<dyn $trait:path> = $wrap:expr;)+) => {$(
+        impl $pointer<dyn $trait> {
+            pub(crate) fn erasing(meta: Metadata, value: impl $trait + 'static) -> Result<Self> {
+                Ok($wrap(Shared::<dyn $trait>(ManuallyDrop::new(Shared::new(meta, value)?).0)))
+            }
+        }
+    )+};
+}
+
+erasing! {
+    Shared<dyn crate::Device> = core::convert::identity;
+    Owned<dyn crate::Source> = Owned;
+    Owned<dyn crate::driver::Driver> = Owned;
+    Owned<dyn crate::driver::Waiter> = Owned;
 }
 
 impl<T: ?Sized> Deref for Owned<T> {

@@ -1,11 +1,10 @@
 //! A table of reusable records, each of which can stand in one linked list at a time.
-#![deny(unsafe_code)]
 
 use core::marker::PhantomData;
 use core::num::NonZeroU32;
 use core::ops::{Index, IndexMut};
 
-use super::Table;
+use super::Numbered;
 use crate::{Metadata, Result};
 
 /// Names a record of a `Slots<T>`. It holds the index plus one, so that `Option` costs nothing.
@@ -15,6 +14,12 @@ impl<T> Id<T> {
     #[inline]
     pub(crate) fn index(self) -> usize {
         self.0.get() as usize - 1
+    }
+
+    /// The place of its node.
+    #[inline]
+    fn number(self) -> usize {
+        self.0.get() as usize
     }
 
     #[inline]
@@ -49,6 +54,7 @@ impl<T> Default for List<T> {
     }
 }
 
+#[derive(Default)]
 struct Node<T> {
     value: T,
     before: Option<Id<T>>,
@@ -57,7 +63,8 @@ struct Node<T> {
 
 /// A record keeps its last value while it is vacant. Room for those never used stays untouched.
 pub(crate) struct Slots<T> {
-    nodes: Table<Node<T>>,
+    /// The first is no record.
+    nodes: Numbered<Node<T>>,
     vacant: Option<Id<T>>,
     used: usize,
     /// The records from here on are the annex, which `take` leaves alone.
@@ -65,9 +72,9 @@ pub(crate) struct Slots<T> {
     vacant_in_annex: Option<Id<T>>,
 }
 
-impl<T> Slots<T> {
+impl<T: Default> Slots<T> {
     pub(crate) const fn metadata_bytes(capacity: usize) -> usize {
-        crate::StaticSource::cost_of::<Node<T>>(capacity)
+        crate::StaticSource::cost_of::<Node<T>>(1 + capacity)
     }
 
     /// `capacity` is less than `u32::MAX`.
@@ -77,23 +84,20 @@ impl<T> Slots<T> {
 
     /// With `extra` records behind the others, for `take_from_annex`.
     pub(crate) fn with_annex(meta: Metadata, capacity: usize, extra: usize) -> Result<Self> {
-        let nodes = Table::with_capacity(meta, capacity + extra)?;
+        let nodes = Numbered::with_capacity(meta, 1 + capacity + extra)?;
         Ok(Self { nodes, vacant: None, used: 0, annex: capacity, vacant_in_annex: None })
     }
 
     pub(crate) fn annex_capacity(&self) -> usize {
-        self.nodes.capacity() - self.annex
+        self.nodes.capacity() - 1 - self.annex
     }
 
-    pub(crate) fn take_from_annex(&mut self) -> Option<Id<T>>
-    where
-        T: Default,
-    {
+    pub(crate) fn take_from_annex(&mut self) -> Option<Id<T>> {
         while let Some(fresh) = self.take_fresh(self.annex) {
-            self.nodes[fresh.index()].after = self.vacant.replace(fresh);
+            self.nodes[fresh.number()].after = self.vacant.replace(fresh);
         }
-        let id = self.vacant_in_annex.or_else(|| self.take_fresh(self.nodes.capacity()))?;
-        self.vacant_in_annex = self.nodes[id.index()].after;
+        let id = self.vacant_in_annex.or_else(|| self.take_fresh(self.nodes.capacity() - 1))?;
+        self.vacant_in_annex = self.nodes[id.number()].after;
         self.used += 1;
         Some(id)
     }
@@ -102,7 +106,7 @@ impl<T> Slots<T> {
     pub(crate) fn give_anywhere(&mut self, id: Id<T>) {
         let list =
             if id.index() < self.annex { &mut self.vacant } else { &mut self.vacant_in_annex };
-        self.nodes[id.index()].after = list.replace(id);
+        self.nodes[id.number()].after = list.replace(id);
         self.used -= 1;
     }
 
@@ -115,19 +119,17 @@ impl<T> Slots<T> {
     }
 
     /// How many records have ever been used.
+    #[inline]
     pub(crate) fn reached(&self) -> usize {
-        self.nodes.len()
+        self.nodes.len() - 1
     }
 
     /// Takes the record that was vacated last. The caller sets its fields.
     #[inline(always)]
-    pub(crate) fn take(&mut self) -> Option<Id<T>>
-    where
-        T: Default,
-    {
+    pub(crate) fn take(&mut self) -> Option<Id<T>> {
         let id = match self.vacant {
             Some(id) => {
-                self.vacant = self.nodes[id.index()].after;
+                self.vacant = self.nodes[id.number()].after;
                 id
             }
             None => self.take_fresh(self.annex)?,
@@ -137,72 +139,69 @@ impl<T> Slots<T> {
     }
 
     #[cold]
-    fn take_fresh(&mut self, end: usize) -> Option<Id<T>>
-    where
-        T: Default,
-    {
-        (self.nodes.len() < end).then_some(())?;
-        self.nodes.push(Node { value: T::default(), before: None, after: None }).ok()?;
-        Some(Id::at(self.nodes.len() - 1))
+    fn take_fresh(&mut self, end: usize) -> Option<Id<T>> {
+        let id = (self.reached() < end).then(|| Id::at(self.reached()))?;
+        self.nodes.grow_to(id.number());
+        Some(id)
     }
 
     /// Vacates a record that is in no list.
     #[inline]
     pub(crate) fn give(&mut self, id: Id<T>) {
-        self.nodes[id.index()].after = self.vacant.replace(id);
+        self.nodes[id.number()].after = self.vacant.replace(id);
         self.used -= 1;
     }
 
     /// Checks an index that comes from outside. The record may be vacant.
     #[inline]
     pub(crate) fn id(&self, index: usize) -> Option<Id<T>> {
-        (index < self.nodes.len()).then(|| Id::at(index))
+        (index < self.reached()).then(|| Id::at(index))
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        self.nodes.get_mut(index).map(|node| &mut node.value)
+        self.nodes.get_mut(index + 1).map(|node| &mut node.value)
     }
 
     /// Every record that has ever been used.
     pub(crate) fn ids(&self) -> impl Iterator<Item = Id<T>> + use<T> {
-        (0..self.nodes.len()).map(Id::at)
+        (0..self.reached()).map(Id::at)
     }
 
     /// The next record in the list that `id` is in.
     #[inline]
     pub(crate) fn after(&self, id: Id<T>) -> Option<Id<T>> {
-        self.nodes[id.index()].after
+        self.nodes[id.number()].after
     }
 
     #[inline]
     pub(crate) fn append(&mut self, list: &mut List<T>, id: Id<T>) {
-        let node = &mut self.nodes[id.index()];
+        let node = &mut self.nodes[id.number()];
         (node.before, node.after) = (list.last, None);
         match list.last.replace(id) {
-            Some(last) => self.nodes[last.index()].after = Some(id),
+            Some(last) => self.nodes[last.number()].after = Some(id),
             None => list.first = Some(id),
         }
     }
 
     pub(crate) fn prepend(&mut self, list: &mut List<T>, id: Id<T>) {
-        let node = &mut self.nodes[id.index()];
+        let node = &mut self.nodes[id.number()];
         (node.before, node.after) = (None, list.first);
         match list.first.replace(id) {
-            Some(first) => self.nodes[first.index()].before = Some(id),
+            Some(first) => self.nodes[first.number()].before = Some(id),
             None => list.last = Some(id),
         }
     }
 
     #[inline]
     pub(crate) fn unlink(&mut self, list: &mut List<T>, id: Id<T>) {
-        let Node { before, after, .. } = self.nodes[id.index()];
+        let Node { before, after, .. } = self.nodes[id.number()];
         match before {
-            Some(before) => self.nodes[before.index()].after = after,
+            Some(before) => self.nodes[before.number()].after = after,
             None => list.first = after,
         }
         match after {
-            Some(after) => self.nodes[after.index()].before = before,
+            Some(after) => self.nodes[after.number()].before = before,
             None => list.last = before,
         }
     }
@@ -220,13 +219,13 @@ impl<T> Index<Id<T>> for Slots<T> {
 
     #[inline]
     fn index(&self, id: Id<T>) -> &T {
-        &self.nodes[id.index()].value
+        &self.nodes[id.number()].value
     }
 }
 
 impl<T> IndexMut<Id<T>> for Slots<T> {
     #[inline]
     fn index_mut(&mut self, id: Id<T>) -> &mut T {
-        &mut self.nodes[id.index()].value
+        &mut self.nodes[id.number()].value
     }
 }

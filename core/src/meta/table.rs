@@ -1,13 +1,14 @@
 //! A vector whose capacity is fixed when it is made.
 //!
 //! Invariant: `start` has room for `capacity` values, and the first `len` are initialised.
+#![expect(unsafe_code)]
 
 use core::alloc::Layout;
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
 use core::slice;
 
-use crate::sync::atomic::{AtomicU32, AtomicUsize};
+use super::Zeroable;
 use crate::{Metadata, Result};
 
 pub(crate) struct Table<T> {
@@ -22,21 +23,6 @@ unsafe impl<T: Send> Send for Table<T> {}
 // SAFETY: `&Table<T>` gives only `&T`.
 unsafe impl<T: Sync> Sync for Table<T> {}
 
-/// A type whose default value needs no writing in zeroed memory, so that pages of a table that
-/// are never used are never touched.
-///
-/// # Safety
-///
-/// All zero bytes must be a valid value.
-pub(crate) unsafe trait Zeroable: Default {}
-
-// SAFETY: an integer.
-unsafe impl Zeroable for u8 {}
-// SAFETY: an integer.
-unsafe impl Zeroable for AtomicU32 {}
-// SAFETY: an integer.
-unsafe impl Zeroable for AtomicUsize {}
-
 impl<T: Zeroable> Table<T> {
     pub(crate) fn zeroed(meta: Metadata, len: usize) -> Result<Self> {
         let mut table = Self::with_capacity(meta, len)?;
@@ -50,6 +36,11 @@ impl<T: Zeroable> Table<T> {
 }
 
 impl<T> Table<T> {
+    /// A table with no room.
+    pub(crate) fn empty(meta: Metadata) -> Self {
+        Self { start: NonNull::dangling(), len: 0, capacity: 0, meta }
+    }
+
     pub(crate) fn with_capacity(meta: Metadata, capacity: usize) -> Result<Self> {
         Ok(Self { start: super::allocate(meta, capacity)?, len: 0, capacity, meta })
     }
@@ -60,7 +51,7 @@ impl<T> Table<T> {
         (index < self.len).then(|| unsafe { self.start.add(index) })
     }
 
-    /// The start of its room, for an owner that keeps the length at 0 and fills the room itself.
+    /// The start of its room.
     pub(crate) fn start(&self) -> NonNull<T> {
         self.start
     }
@@ -95,42 +86,44 @@ impl<T> Table<T> {
     }
 
     /// Removes a value, and puts the last in its place.
-    pub(crate) fn swap_remove(&mut self, index: usize) -> T
-    where
-        T: Copy,
-    {
-        let (removed, last) = (self[index], self[self.len - 1]);
-        self[index] = last;
-        self.len -= 1;
-        removed
+    pub(crate) fn swap_remove(&mut self, index: usize) -> Option<T> {
+        let (last, others) = self.get_mut(index..)?.split_last_mut()?;
+        if let Some(removed) = others.first_mut() {
+            core::mem::swap(removed, last);
+        }
+        self.pop()
     }
 
     /// Gives the entry at `index`, after filling the table up to there with default values.
     #[inline]
-    pub(crate) fn grow_to(&mut self, index: usize) -> &mut T
+    pub(crate) fn grow_to(&mut self, index: usize) -> Result<&mut T>
     where
         T: Default,
     {
-        while self.len <= index && self.push(T::default()).is_ok() {}
-        &mut self[index]
+        // SAFETY: it is one of the values, and `self` is borrowed exclusively.
+        self.place_for(index).map(|mut place| unsafe { place.as_mut() })
     }
 
     /// As `grow_to`, but without asserting exclusive access to the entries that exist already.
-    pub(crate) fn shared_at(&mut self, index: usize) -> &T
+    #[inline]
+    pub(crate) fn place_for(&mut self, index: usize) -> Result<NonNull<T>>
     where
         T: Default,
     {
         while self.len <= index && self.push(T::default()).is_ok() {}
-        &(**self)[index]
+        self.place_of(index).ok_or(crate::error!(
+            Exhausted,
+            "a table of {} entries has no place {}; report this as a fault in rdmem",
+            self.capacity,
+            index
+        ))
     }
 
-    /// Forgets the first `count` values, and moves the others to the front.
-    pub(crate) fn drop_front(&mut self, count: usize)
+    pub(crate) fn clear(&mut self)
     where
         T: Copy,
     {
-        self.copy_within(count.., 0);
-        self.len -= count;
+        self.len = 0;
     }
 }
 

@@ -1,4 +1,5 @@
 //! What the NIC driver needs from a system's RDMA interface.
+#![expect(unsafe_code)]
 
 use core::time::Duration;
 

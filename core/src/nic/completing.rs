@@ -1,5 +1,4 @@
 //! Turns a link's completions into reports: finished pieces, notifications and its loss.
-#![deny(unsafe_code)]
 
 use super::adapter::{Adapter, Completion};
 use super::control::{ORDER_MARK, Spot};

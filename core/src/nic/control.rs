@@ -1,13 +1,14 @@
 //! The page of registered memory that each link has for its own messages and words.
 //!
 //! The peer can read all of it and change it with atomics, so nothing in it is trusted.
+#![expect(unsafe_code)]
 
 use core::cell::UnsafeCell;
 use core::mem::{ManuallyDrop, offset_of};
 use core::ptr::NonNull;
 
 use super::adapter::{Adapter, GREETING_BYTES, MAX_RAILS, Place, RECEIVE_DEPTH, SEND_DEPTH};
-use crate::meta::{Table, Zeroable};
+use crate::meta::{Numbered, Zeroable};
 use crate::{DeviceHandle, Metadata, Registration, Result, Rights, Span, racy};
 
 /// What the first word holds. An atomic on it shows in which byte order the device answers.
@@ -57,14 +58,14 @@ impl Spot {
 
 /// Unless `release` is called, the page stays for ever, since a device may be using it.
 pub(super) struct Control {
-    page: ManuallyDrop<Table<Shared>>,
+    page: ManuallyDrop<Numbered<Shared>>,
     pub(super) registrations: heapless::Vec<Registration, MAX_RAILS>,
 }
 
 impl Control {
     /// Registers a new page with every rail.
     pub(super) fn new(meta: Metadata, adapter: &impl Adapter) -> Result<Self> {
-        let page = ManuallyDrop::new(Table::zeroed(meta, 1)?);
+        let page = ManuallyDrop::new(Numbered::zeroed(meta, 1)?);
         let mut this = Self { page, registrations: heapless::Vec::new() };
         this.write(Spot::ORDER_MARK, &ORDER_MARK.to_ne_bytes());
         let start = NonNull::from(&this.page[0].0).cast();
@@ -105,7 +106,8 @@ impl Control {
 
     #[inline]
     pub(super) fn place(&self, rail: usize, spot: Spot) -> Place {
-        Place { address: self.address() + spot.0 as u64, key: self.registrations[rail].local_key.0 }
+        let key = self.registrations.get(rail).map_or(0, |it| it.local_key.0);
+        Place { address: self.address() + spot.0 as u64, key }
     }
 
     #[inline]

@@ -8,26 +8,26 @@
 //! by datagram once its own is. A failure goes straight to `Draining`.
 //!
 //! Invariant: a piece is finished only when a completion covers it, or `destroy` has succeeded.
-
-use core::time::Duration;
+#![expect(unsafe_code)]
 
 use super::adapter::{Adapter, GREETING_DEPTH, RECEIVE_DEPTH};
 use super::control::{Control, Spot};
 use super::rail::{Rail, Sort};
 use super::sending::Message;
 use crate::driver::{PeerSlot, Reports, Section};
-use crate::meta::Table;
+use crate::meta::Numbered;
+use crate::time::{MILLISECOND, Nanos, SECOND, nanos};
 use crate::{Error, Metadata, Result, error};
 
 /// The notifications and signals that a peer may send before we say that we have taken some.
 pub(super) const CREDITS: usize = 128;
 
 /// The first pause between greetings. It doubles, up to `PULSE`.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const FIRST_PAUSE: Nanos = 10 * MILLISECOND;
 /// How often a quiet link makes sure that its peer is there.
-const PULSE: Duration = Duration::from_secs(1);
+const PULSE: Nanos = SECOND;
 /// How long `Ending` waits for acknowledgements, and `Draining` for flushed work.
-const GRACE: Duration = Duration::from_millis(250);
+const GRACE: Nanos = 250 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -35,7 +35,7 @@ pub(super) enum Phase {
     Opened,
     /// We are ready, and the peer is not known to be.
     Greeting {
-        since: Duration,
+        since: Nanos,
     },
     Open,
     /// One side has said goodbye, and what is posted may still succeed.
@@ -55,10 +55,10 @@ pub(super) struct Link<A: Adapter> {
     pub(super) peer: PeerSlot,
     pub(super) endpoint: A::Endpoint,
     /// Those that both sides have, once connected. All but long puts and gets use the first.
-    pub(super) rails: Table<Rail>,
+    pub(super) rails: Numbered<Rail>,
     pub(super) phase: Phase,
     /// When `advance` has something to do for that reason alone.
-    pub(super) due: Duration,
+    pub(super) due: Nanos,
     pub(super) failure: Option<Error>,
     pub(super) control: Control,
     granted_inline_bytes: usize,
@@ -87,7 +87,7 @@ impl<A: Adapter> Link<A> {
         peer: PeerSlot,
         address: &mut Section<'_>,
     ) -> Result<Self> {
-        let rails = Table::with_capacity(meta, adapter.devices().len())?;
+        let rails = Numbered::with_capacity(meta, adapter.devices().len())?;
         let control = Control::new(meta, adapter)?;
         let mut open = || {
             address.write(&[rails.capacity() as u8, adapter.traits().atomics.into()])?;
@@ -113,7 +113,7 @@ impl<A: Adapter> Link<A> {
             endpoint,
             rails,
             phase: Phase::Opened,
-            due: Duration::MAX,
+            due: Nanos::MAX,
             failure: None,
             control,
             granted_inline_bytes,
@@ -143,12 +143,12 @@ impl<A: Adapter> Link<A> {
         for (rail, probe) in probes.into_iter().take(rails).enumerate() {
             self.rails.grow_to(rail).probe = probe;
         }
-        self.phase = Phase::Greeting { since: adapter.now() };
+        self.phase = Phase::Greeting { since: nanos(adapter.now()) };
         // Several, since a peer that has connected first must learn of it without our polling.
         let greeted = (0..RECEIVE_DEPTH as u32)
             .try_for_each(|number| self.receive(adapter, number))
             .and_then(|()| (1..GREETING_DEPTH).try_for_each(|_| self.greet(adapter)));
-        self.due = adapter.now() + if self.heard { Duration::ZERO } else { FIRST_PAUSE };
+        self.due = nanos(adapter.now()).saturating_add(if self.heard { 0 } else { FIRST_PAUSE });
         greeted.unwrap_or_else(|error| self.fail(adapter, error));
         Ok(())
     }
@@ -177,7 +177,7 @@ impl<A: Adapter> Link<A> {
             Phase::Greeting { .. } => self.heard,
             Phase::Ending => true,
             Phase::Draining if self.is_drained() => {
-                self.due = Duration::ZERO;
+                self.due = 0;
                 self.failure.is_some()
             }
             Phase::Opened | Phase::Open | Phase::Draining | Phase::Ended { .. } => false,
@@ -190,18 +190,19 @@ impl<A: Adapter> Link<A> {
     /// Does what the phase is waiting to do. If that ends the link, its last completions have gone
     /// once the driver's count of rounds has passed `round`.
     pub(super) fn advance(&mut self, adapter: &mut A, round: u64, reports: &mut Reports<'_>) {
-        let now = adapter.now();
+        let now = nanos(adapter.now());
         let is_due = now >= self.due;
         match self.phase {
             Phase::Greeting { .. } if self.heard => self.establish(adapter, now),
             Phase::Greeting { since } if is_due => {
-                let (waited, limit) = (now.saturating_sub(since), adapter.traits().connect_limit);
-                self.due = now + waited.clamp(FIRST_PAUSE, PULSE);
+                let (waited, limit) =
+                    (now.saturating_sub(since), nanos(adapter.traits().connect_limit));
+                self.due = now.saturating_add(waited.clamp(FIRST_PAUSE, PULSE));
                 let silent = error!(
                     PeerLost,
                     "the peer did not answer within {} ms of `connect`; see that it calls `connect` \
                      too, that both use the same transport, and that their ports reach each other",
-                    limit.as_millis()
+                    limit / MILLISECOND
                 );
                 let greeted = if waited < limit { self.greet(adapter) } else { Err(silent) };
                 greeted.unwrap_or_else(|error| self.fail(adapter, error));
@@ -222,7 +223,7 @@ impl<A: Adapter> Link<A> {
         }
     }
 
-    fn establish(&mut self, adapter: &mut A, now: Duration) {
+    fn establish(&mut self, adapter: &mut A, now: Nanos) {
         adapter.end_greetings(&mut self.endpoint);
         (self.phase, self.due) = (Phase::Open, next_pulse(now));
         self.inline_bytes = self.granted_inline_bytes;
@@ -236,9 +237,9 @@ impl<A: Adapter> Link<A> {
 
     /// Probes each rail that has completed something since its last probe, and fails a stalled one.
     /// A device does not always fail an order when its port goes down.
-    fn take_pulse(&mut self, adapter: &mut A, now: Duration) {
+    fn take_pulse(&mut self, adapter: &mut A, now: Nanos) {
         self.due = next_pulse(now);
-        let limit = adapter.traits().stall_limit;
+        let limit = nanos(adapter.traits().stall_limit);
         for index in 0..self.rails.len() {
             let rail = &mut self.rails[index];
             match rail.waiting.filter(|&(_, completed)| completed == rail.completed) {
@@ -248,7 +249,7 @@ impl<A: Adapter> Link<A> {
                         PeerLost,
                         "the NIC has completed nothing for {} ms; check both ports and the network, \
                          then disconnect the peer and connect again",
-                        limit.as_millis()
+                        limit / MILLISECOND
                     );
                     return self.fail(adapter, stalled);
                 }
@@ -266,8 +267,7 @@ impl<A: Adapter> Link<A> {
 
     fn is_acknowledged(&self) -> bool {
         // Small puts at the end of the first rail have no completion to wait for.
-        let first_is_quiet = self.rails.first().is_none_or(|it| !it.is_out(self.last_barrier));
-        first_is_quiet && !self.rails.iter().any(Rail::has_sequels)
+        !self.rails[0].is_out(self.last_barrier) && !self.rails.iter().any(Rail::has_sequels)
     }
 
     fn is_drained(&self) -> bool {
@@ -280,7 +280,8 @@ impl<A: Adapter> Link<A> {
             Phase::Greeting { .. } => self.fail(adapter, cause),
             Phase::Open => {
                 (self.failure, self.inline_bytes) = (Some(cause), 0);
-                (self.phase, self.due) = (Phase::Ending, adapter.now() + GRACE);
+                (self.phase, self.due) =
+                    (Phase::Ending, nanos(adapter.now()).saturating_add(GRACE));
             }
             Phase::Opened | Phase::Ending | Phase::Draining | Phase::Ended { .. } => {}
         }
@@ -297,7 +298,8 @@ impl<A: Adapter> Link<A> {
         match self.phase {
             Phase::Greeting { .. } | Phase::Open | Phase::Ending => {
                 adapter.halt(&self.endpoint);
-                (self.phase, self.due) = (Phase::Draining, adapter.now() + GRACE);
+                (self.phase, self.due) =
+                    (Phase::Draining, nanos(adapter.now()).saturating_add(GRACE));
                 self.inline_bytes = 0;
             }
             Phase::Opened | Phase::Draining | Phase::Ended { .. } => {}
@@ -306,11 +308,11 @@ impl<A: Adapter> Link<A> {
 
     pub(super) fn destroy(&mut self, adapter: &mut A, round: u64) {
         let is_destroyed = adapter.destroy(&mut self.endpoint);
-        (self.phase, self.due) = (Phase::Ended { is_destroyed, at_round: round }, Duration::MAX);
+        (self.phase, self.due) = (Phase::Ended { is_destroyed, at_round: round }, Nanos::MAX);
     }
 }
 
 /// All links pulse together, so that a queue with many peers wakes no more often.
-fn next_pulse(now: Duration) -> Duration {
-    Duration::from_secs(now.as_secs()) + PULSE
+fn next_pulse(now: Nanos) -> Nanos {
+    (now - now % PULSE).saturating_add(PULSE)
 }

@@ -3,7 +3,6 @@
 //! Puts, gets and atomics are the NIC's own, and need no help from the target. Notifications and
 //! signals are 8-byte messages, paced by credits so that none ever finds no receive. A window is a
 //! registration of exactly its bytes.
-#![allow(unsafe_code)]
 
 mod adapter;
 mod completing;
@@ -22,6 +21,8 @@ use crate::driver::{
     WaitHandle, WindowSlot, Work,
 };
 use crate::meta::Table;
+use crate::registry::max_registration_bytes;
+use crate::time::{MILLISECOND, Nanos, nanos};
 use crate::{DeviceHandle, Metadata, Registration, Result, ensure, error};
 use link::{Link, Phase};
 use rail::Sort;
@@ -35,7 +36,7 @@ const STRIPE_BYTES: usize = 256 << 10;
 const POLL_BATCH: usize = 32;
 const POLL_BATCHES: usize = 32;
 /// The links' timers are looked at no more often than this.
-const TICK: Duration = Duration::from_millis(5);
+const TICK: Nanos = 5 * MILLISECOND;
 
 /// Where some memory starts, for each rail.
 type Places = heapless::Vec<Place, MAX_RAILS>;
@@ -49,7 +50,7 @@ pub struct NicDriver<A: Adapter> {
     adapter: A,
     meta: Metadata,
     /// When a link next has something to do.
-    due: Duration,
+    due: Nanos,
     /// Whether a link is keeping notifications.
     has_backlog: bool,
     /// Counts the polls that left no completion behind.
@@ -75,7 +76,9 @@ fn read_places(bytes: &[u8], rails: usize) -> Option<(Places, &[u8])> {
     let (keys, rest) = rest.split_at_checked(4 * rails)?;
     let address = u64::from_le_bytes(*address);
     let place = |key: &[u8; 4]| Place { address, key: u32::from_le_bytes(*key) };
-    Some((keys.as_chunks().0.iter().map(place).collect(), rest))
+    let mut places = Places::new();
+    keys.as_chunks().0.iter().try_for_each(|key| places.push(place(key))).ok()?;
+    Some((places, rest))
 }
 
 /// Ends registrations from the last on, until a device refuses. Returns whether none is left.
@@ -83,15 +86,15 @@ fn read_places(bytes: &[u8], rails: usize) -> Option<(Places, &[u8])> {
 /// # Safety
 ///
 /// Each is of the device in the same place, and no order of ours names it.
+#[expect(unsafe_code)]
 unsafe fn deregister(registrations: &mut Registrations, devices: &[DeviceHandle]) -> bool {
-    while let Some(&last) = registrations.last() {
+    while let Some((&last, device)) = registrations.iter().zip(devices).next_back()
         // SAFETY: the caller's duty.
-        if unsafe { devices[registrations.len() - 1].0.deregister(last) }.is_err() {
-            return false;
-        }
+        && unsafe { device.0.deregister(last) }.is_ok()
+    {
         registrations.pop();
     }
-    true
+    registrations.is_empty()
 }
 
 /// The address under which peers know a window. Devices use keys again, so a stale token could
@@ -106,12 +109,12 @@ impl<A: Adapter> NicDriver<A> {
     /// Makes the driver.
     pub fn new(meta: Metadata, adapter: A) -> Result<Self> {
         Ok(Self {
-            links: Table::with_capacity(meta, 0)?,
-            remotes: Table::with_capacity(meta, 0)?,
-            windows: Table::with_capacity(meta, 0)?,
+            links: Table::empty(meta),
+            remotes: Table::empty(meta),
+            windows: Table::empty(meta),
             adapter,
             meta,
-            due: Duration::MAX,
+            due: Nanos::MAX,
             has_backlog: false,
             round: 0,
             batch: Default::default(),
@@ -123,7 +126,7 @@ impl<A: Adapter> NicDriver<A> {
     fn take_completions(&mut self, reports: &mut Reports<'_>) -> Result<bool> {
         for _ in 0..POLL_BATCHES {
             let count = self.adapter.poll(&mut self.batch)?;
-            for &done in &self.batch[..count] {
+            for &done in self.batch.iter().take(count) {
                 let Some(Some(link)) = self.links.get_mut(Sort::of(done.id).1.index()) else {
                     continue;
                 };
@@ -144,19 +147,19 @@ impl<A: Adapter> NicDriver<A> {
 
     #[cold]
     fn advance_links(&mut self, reports: &mut Reports<'_>) {
-        let mut due = Duration::MAX;
+        let mut due = Nanos::MAX;
         for link in self.links.iter_mut().flatten() {
             link.advance(&mut self.adapter, self.round, reports);
             due = due.min(link.due);
         }
-        self.due = due.max(self.adapter.now() + TICK);
+        self.due = due.max(nanos(self.adapter.now()).saturating_add(TICK));
     }
 
     #[cold]
     fn deliver_backlogs(&mut self, reports: &mut Reports<'_>) {
         // Starting somewhere else each time keeps one peer's notifications from starving another's.
         let first = self.round as usize % self.links.len().max(1);
-        let (early, late) = self.links.split_at_mut(first);
+        let (early, late) = self.links.split_at_mut_checked(first).unwrap_or_default();
         self.has_backlog = false;
         for link in late.iter_mut().chain(early).flatten().filter(|it| !it.backlog.is_empty()) {
             link.deliver(&mut self.adapter, reports);
@@ -166,14 +169,16 @@ impl<A: Adapter> NicDriver<A> {
     }
 
     /// Frees a link whose endpoint is destroyed.
+    #[expect(unsafe_code)]
     fn free(&mut self, peer: usize) {
-        if let Some(link) = self.links[peer].take() {
+        if let Some(link) = self.links.get_mut(peer).and_then(Option::take) {
             // SAFETY: nothing is posted on a destroyed endpoint.
             unsafe { link.control.release(self.adapter.devices()) };
         }
     }
 }
 
+#[expect(unsafe_code)]
 // SAFETY:
 // - Orders name only their pieces' ranges, and the links' invariant keeps those unfinished.
 // - A window has registrations of its own, which `revoke` ends. No other has remote rights but the
@@ -203,20 +208,21 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
     }
 
     fn open(&mut self, peer: PeerSlot, address: &mut Section<'_>) -> Result<()> {
-        let link = Link::open(self.meta, &mut self.adapter, peer, address)?;
-        *self.links.grow_to(peer.index()) = Some(link);
+        let place = self.links.grow_to(peer.index())?;
+        *place = Some(Link::open(self.meta, &mut self.adapter, peer, address)?);
         Ok(())
     }
 
     fn connect(&mut self, peer: PeerSlot, address: &[u8]) -> Result<()> {
-        let Some(link) = &mut self.links[peer.index()] else { return Ok(()) };
+        let Some(Some(link)) = self.links.get_mut(peer.index()) else { return Ok(()) };
         link.connect(&mut self.adapter, address)?;
         self.due = self.due.min(link.due);
         Ok(())
     }
 
     fn close(&mut self, peer: PeerSlot) -> bool {
-        let Some(link) = self.links[peer.index()].as_mut().filter(|_| !self.adapter.is_inherited())
+        let Some(Some(link)) =
+            self.links.get_mut(peer.index()).filter(|_| !self.adapter.is_inherited())
         else {
             return true;
         };
@@ -238,16 +244,16 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
 
     fn expose(&mut self, window: &Exposure<'_>, token: &mut Section<'_>) -> Result<()> {
         let (span, address) = (window.span(), address_of(window, self.adapter.traits()));
-        let most = self.adapter.devices().iter().map(|it| it.0.max_registration_bytes()).min();
+        let most = max_registration_bytes(self.adapter.devices());
         ensure!(
-            most.is_none_or(|most| span.bytes <= most),
+            span.bytes <= most,
             InvalidInput,
             "a window of {} bytes needs one registration, and the NIC registers {} at most; \
              expose it in parts",
             span.bytes,
-            most.unwrap_or_default()
+            most
         );
-        let registrations = self.windows.grow_to(window.slot.index());
+        let registrations = self.windows.grow_to(window.slot.index())?;
         registrations.clear();
         let registered = (0..self.adapter.devices().len()).try_for_each(|rail| {
             // SAFETY: the queue keeps the buffer until `revoke` has returned true.
@@ -260,17 +266,19 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
     }
 
     fn revoke(&mut self, window: WindowSlot) -> bool {
+        let registrations = self.windows.get_mut(window.index());
         // SAFETY: they are the rails' in order, and our own orders use the arena's or the cache's.
-        unsafe { deregister(&mut self.windows[window.index()], self.adapter.devices()) }
+        registrations.is_some_and(|it| unsafe { deregister(it, self.adapter.devices()) })
     }
 
     fn import(&mut self, claim: &Claim, token: &[u8]) -> Result<()> {
-        let rails = self.links[claim.peer.index()].as_ref().map_or(0, |link| link.rails.len());
+        let link = self.links.get(claim.peer.index()).and_then(Option::as_ref);
+        let rails = link.map_or(0, |link| link.rails.len());
         let (places, _) = read_places(token, rails).ok_or(error!(
             Malformed,
             "the token's part for the NIC is too short; carry the token unchanged"
         ))?;
-        *self.remotes.grow_to(claim.slot.index()) = Imported { peer: claim.peer, places };
+        *self.remotes.grow_to(claim.slot.index())? = Imported { peer: claim.peer, places };
         Ok(())
     }
 
@@ -333,11 +341,11 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
             Ok(false) => return reports.expect_more(),
             Err(error) => {
                 self.links.iter_mut().flatten().for_each(|it| it.fail(&mut self.adapter, error));
-                self.due = Duration::ZERO;
+                self.due = 0;
             }
         }
         self.round += 1;
-        if self.due != Duration::MAX && self.adapter.now() >= self.due {
+        if self.due != Nanos::MAX && nanos(self.adapter.now()) >= self.due {
             self.advance_links(reports);
         }
     }
@@ -348,10 +356,10 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
 
     fn arm(&mut self) -> Option<Duration> {
         if self.adapter.is_inherited() || !self.adapter.arm() {
-            return Some(TICK);
+            return Some(Duration::from_nanos(TICK));
         }
-        let nap = self.due.saturating_sub(self.adapter.now());
-        (self.due != Duration::MAX).then_some(nap.max(Duration::from_millis(1)))
+        let nap = self.due.saturating_sub(nanos(self.adapter.now()));
+        (self.due != Nanos::MAX).then_some(Duration::from_nanos(nap.max(MILLISECOND)))
     }
 
     fn disarm(&mut self) {
@@ -364,7 +372,7 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
 impl<A: Adapter> Drop for NicDriver<A> {
     fn drop(&mut self) {
         for peer in 0..self.links.len() {
-            if let Some(link) = &mut self.links[peer]
+            if let Some(Some(link)) = self.links.get_mut(peer)
                 && self.adapter.destroy(&mut link.endpoint)
             {
                 self.free(peer);

@@ -5,12 +5,10 @@
 //!
 //! Invariant: every `SIGNAL_EVERY`th order is signalled, so a queue with no room has a completion
 //! to come. The last of each chain is too, so every piece has one.
-#![deny(unsafe_code)]
-
-use core::time::Duration;
 
 use super::adapter::{Place, SEND_DEPTH};
 use crate::driver::{PeerSlot, PieceId};
+use crate::time::Nanos;
 
 const SIGNAL_EVERY: u32 = SEND_DEPTH as u32 / 4;
 /// Long orders are signalled more often, so that a slow link can be told from a stalled one.
@@ -77,7 +75,7 @@ pub(super) struct Rail {
     /// The first word of the peer's control page.
     pub(super) probe: Place,
     /// Since when `completed` has had this value while something signalled was out.
-    pub(super) waiting: Option<(Duration, u32)>,
+    pub(super) waiting: Option<(Nanos, u32)>,
     sequels: heapless::Deque<(u32, Sequel), SEND_DEPTH>,
 }
 

@@ -4,6 +4,7 @@
 //! turn. A piece that is no put or get waits until the other rails are flushed and idle, and they
 //! get nothing more until it has completed. It also waits for earlier gets, here and not by the
 //! device's fence: Soft-RoCE stalls for good when it has to send a fenced order again.
+#![expect(unsafe_code)]
 
 use super::adapter::{Adapter, Order, Place, Verb};
 use super::control::Spot;
@@ -64,14 +65,9 @@ impl Order {
 impl<A: Adapter> Link<A> {
     /// Posts a small put at once, if it can go inline and there is room. If the device refuses it,
     /// the ordinary way finds the cause.
-    ///
-    /// # Safety
-    ///
-    /// The link has been connected.
     #[inline(always)]
-    pub(super) unsafe fn post_small(&mut self, bytes: &[u8], to: Place) -> bool {
-        // SAFETY: a connected link has a rail.
-        let rail = unsafe { self.rails.get_unchecked_mut(0) };
+    pub(super) fn post_small(&mut self, bytes: &[u8], to: Place) -> bool {
+        let rail = &mut self.rails[0];
         if bytes.len().wrapping_sub(1) >= self.inline_bytes || !rail.has_room(RESERVED + 1) {
             return false;
         }
@@ -181,7 +177,8 @@ impl<A: Adapter> Link<A> {
                     "the local buffer is not registered with the NIC; take it from an arena or a \
                      cache of the same `Transports`"
                 );
-                let registration = piece.registration(&adapter.devices()[rail]);
+                let registration =
+                    adapter.devices().get(rail).and_then(|it| piece.registration(it));
                 order.local.key = registration.ok_or(unregistered)?.local_key.0;
             }
         }
@@ -266,8 +263,8 @@ impl<A: Adapter> Link<A> {
     #[inline]
     pub(super) fn post(&mut self, adapter: &mut A) {
         let mut posted = Ok(());
-        for (index, rail) in self.rails.iter_mut().enumerate() {
-            if core::mem::take(&mut rail.chained) {
+        for index in 0..self.rails.len() {
+            if core::mem::take(&mut self.rails[index].chained) {
                 // SAFETY: an order names a piece that waits for its sequel, or the control page, in
                 // which it has a word of its own and which outlasts the endpoint.
                 posted = posted.and(unsafe { adapter.post(&self.endpoint, index) });

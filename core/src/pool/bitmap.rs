@@ -91,8 +91,8 @@ impl Bitmap {
 
     /// A word of the lowest level.
     #[inline]
-    pub(super) fn word(&self, word: usize) -> &AtomicUsize {
-        &self.words[word]
+    pub(super) fn word(&self, word: usize) -> Option<&AtomicUsize> {
+        self.words.get(word)
     }
 
     fn at(&self, level: usize, word: usize) -> Option<&AtomicUsize> {
@@ -102,9 +102,10 @@ impl Bitmap {
     /// Adds blocks to the set.
     #[inline]
     pub(super) fn put(&self, bits: Bits) {
+        let Some(word) = self.word(bits.word) else { return };
         // Release pairs with the Acquire in `take` and `claim`: the next owner sees our writes.
         // Acquire pairs with the Release in `retract`, and in `claim` when the pool closes.
-        if self.word(bits.word).fetch_or(bits.mask, Ordering::AcqRel) == 0 {
+        if word.fetch_or(bits.mask, Ordering::AcqRel) == 0 {
             self.recent.0.store(bits.word, Ordering::Relaxed);
             self.announce(0, bits.word);
         }
@@ -122,26 +123,27 @@ impl Bitmap {
     /// Removes up to `most` blocks from one word, and returns their mask.
     #[inline(always)]
     pub(super) fn take(&self, word: usize, most: usize) -> usize {
+        let Some(word) = self.word(word) else { return 0 };
         let leave = |bits: usize| match most {
             BITS.. => 0,
             _ => (0..most).fold(bits, |bits, _| bits & bits.wrapping_sub(1)),
         };
         let update = |bits| (bits != 0).then(|| leave(bits));
         // Acquire pairs with the Release in `put` and `put_beside_others`.
-        let before = self.word(word).fetch_update(Ordering::Acquire, Ordering::Relaxed, update);
+        let before = word.fetch_update(Ordering::Acquire, Ordering::Relaxed, update);
         before.map_or(0, |bits| bits ^ leave(bits))
     }
 
     /// Removes whichever of these blocks are there, and returns their mask.
     pub(super) fn claim(&self, bits: Bits) -> usize {
         // Acquire and Release pair with their opposites in `put`.
-        self.word(bits.word).fetch_and(!bits.mask, Ordering::AcqRel) & bits.mask
+        self.word(bits.word).map_or(0, |it| it.fetch_and(!bits.mask, Ordering::AcqRel)) & bits.mask
     }
 
     /// Which of these blocks were there a moment ago. Relaxed, with no partner: only a hint.
     #[inline]
     pub(super) fn peek(&self, bits: Bits) -> usize {
-        self.word(bits.word).load(Ordering::Relaxed) & bits.mask
+        self.word(bits.word).map_or(0, |it| it.load(Ordering::Relaxed)) & bits.mask
     }
 
     /// The first of `words` that seems to have a block. It does not rely on the summary.
@@ -156,7 +158,7 @@ impl Bitmap {
     /// round. While another thread is inside `put` or `retract`, this can miss that thread's word.
     #[inline]
     pub(super) fn find(&self, from: usize) -> Option<usize> {
-        let end = self.levels[0].end;
+        let end = self.levels.first()?.end;
         self.scan(from..end.min(from + NEARBY))
             .or_else(|| {
                 let recent = self.recent.0.load(Ordering::Relaxed);

@@ -2,14 +2,14 @@
 //!
 //! Invariant: each block that has been made is either in `free` or has exactly one owner, and a
 //! slab goes back to the arena only when all of its blocks have been claimed from `free`.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::bitmap::{BITS, Bitmap, Bits};
 use super::builder::Shape;
-use crate::meta::Table;
+use crate::meta::Numbered;
 use crate::sync::Turn;
 use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use crate::{Arena, Result, error};
@@ -20,7 +20,7 @@ pub(super) struct Blocks {
     pub(super) free: Bitmap,
     /// Each slab's first region plus one, or 0 for none. Relaxed suffices: it is written before
     /// the Release in `Bitmap::put`, and read by owners of its blocks or under `growth`.
-    slabs: Table<AtomicU32>,
+    slabs: Numbered<AtomicU32>,
     /// No slab from this one on has ever been made. Written under `growth`; Relaxed, with no
     /// partner, because other readers use it only to bound a search.
     slabs_reached: AtomicUsize,
@@ -40,10 +40,10 @@ pub(super) struct Growth {
 
 impl Blocks {
     pub(super) fn new(arena: Arena, shape: Shape) -> Result<Self> {
-        let slabs = shape.max_blocks.div_ceil(shape.slab_blocks);
+        let slabs = shape.max_blocks.div_ceil(shape.slab_blocks.max(1));
         Ok(Self {
             free: Bitmap::new(arena.meta(), slabs << shape.slab_shift)?,
-            slabs: Table::zeroed(arena.meta(), slabs)?,
+            slabs: Numbered::zeroed(arena.meta(), slabs)?,
             slabs_reached: AtomicUsize::new(0),
             growth: Turn::default(),
             arena,

@@ -122,8 +122,8 @@ impl PoolBuilder {
             slab_bytes,
             self.arena.max_run_bytes()
         );
-        let slab_blocks = if slab_regions == 1 { (slab_bytes / stride).max(1) } else { 1 };
-        let fitting = arena_bytes / slab_bytes.max(stride) * slab_blocks;
+        let slab_blocks = if slab_regions == 1 { (slab_bytes / stride.max(1)).max(1) } else { 1 };
+        let fitting = arena_bytes.checked_div(slab_bytes.max(stride)).unwrap_or(0) * slab_blocks;
         let max_blocks = self.max_blocks.unwrap_or(fitting);
         let increment_blocks = self.increment_blocks.unwrap_or(slab_blocks);
         ensure!(
@@ -157,7 +157,7 @@ impl PoolBuilder {
             stride,
             slab_regions,
             slab_blocks,
-            slab_shift: slab_blocks.next_power_of_two().ilog2(),
+            slab_shift: slab_blocks.next_power_of_two().trailing_zeros(),
             first_blocks,
             increment_blocks,
             max_blocks,

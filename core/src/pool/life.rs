@@ -6,15 +6,14 @@
 //!
 //! Invariant: `pins` is the number of slow frees under way, plus one while the pool is open,
 //! plus, once it is closed, the blocks not yet claimed. Whoever makes it zero destroys the pool.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::alloc::Layout;
-use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use super::bitmap::{Bitmap, Bits};
 use super::blocks::Blocks;
-use crate::budget::Member;
+use crate::budget::{Holder, Member};
 use crate::buf::Home;
 use crate::meta::{self, Shared};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -31,6 +30,17 @@ struct Body {
     /// been swept sees this through the Acquire in `Bitmap::put`.
     closed: AtomicBool,
     pins: Apart<AtomicUsize>,
+}
+
+impl Holder for Body {
+    fn member(&self) -> &Member {
+        &self.member
+    }
+
+    fn reclaim(&self) -> usize {
+        let Self { blocks, .. } = self;
+        blocks.growth.try_take().map_or(0, |mut it| blocks.trim(&mut it, blocks.shape.first_blocks))
+    }
 }
 
 /// What the handles share. Dropping it closes the pool.
@@ -52,14 +62,14 @@ impl Life {
     pub(super) fn new(blocks: Blocks) -> Result<Self> {
         let arena = blocks.arena.clone();
         let body = meta::allocate::<Body>(arena.meta(), 1)?;
-        let member = Member::new(arena.identity(), reclaim);
+        let member = Member::in_arena(arena.identity());
         let home = Home::in_arena(&arena, release);
         let (closed, pins) = (AtomicBool::new(false), Apart(AtomicUsize::new(1)));
         // SAFETY: `body` is fresh room for one. It stays there until after `drop` has left the
-        // budget, and `reclaim` expects just this pointer to its member.
+        // budget, and any thread can use it, as `Life` is `Sync`.
         unsafe {
             body.write(Body { home, blocks, member, closed, pins });
-            arena.budget().join(body.byte_add(offset_of!(Body, member)).cast());
+            arena.budget().join(body);
         }
         Ok(Self { body, handles_made: AtomicUsize::new(0) })
     }
@@ -120,7 +130,7 @@ unsafe fn release(home: NonNull<Home>, start: NonNull<u8>) {
     let Some(bits) = body.blocks.index_of_own(start).map(Bits::one) else { return };
     let free = &body.blocks.free;
     // A word that is not zero will be swept, if the pool closes, with our bit in it.
-    if Bitmap::put_beside_others(free.word(bits.word), bits.mask) {
+    if free.word(bits.word).is_none_or(|word| Bitmap::put_beside_others(word, bits.mask)) {
         return;
     }
     // Relaxed: the Release in `put` publishes it to whoever claims our block.
@@ -146,18 +156,4 @@ unsafe fn unpin(body: NonNull<Body>, count: usize) {
             meta::free(meta, body.cast(), Layout::new::<Body>());
         }
     }
-}
-
-/// Trims the pool for its budget.
-///
-/// # Safety
-///
-/// `member` is the pointer with which an open pool joined.
-unsafe fn reclaim(member: NonNull<Member>) -> bool {
-    // SAFETY: `Life::new` derived the pointer from that of the whole body, which is alive.
-    let body = unsafe { member.byte_sub(offset_of!(Body, member)).cast::<Body>().as_ref() };
-    if let Some(mut growth) = body.blocks.growth.try_take() {
-        body.blocks.trim(&mut growth, body.blocks.shape.first_blocks);
-    }
-    false
 }

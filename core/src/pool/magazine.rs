@@ -1,7 +1,7 @@
 //! A stack of blocks for one thread, refilled from a pool and drained to it a word at a time.
 //!
 //! Invariant: each address on the stack is a block of `pool` that the magazine owns.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::hint::cold_path;
 use core::ptr::NonNull;
@@ -135,7 +135,7 @@ impl Magazine {
     fn give_oldest(&mut self, count: usize) {
         let blocks = self.pool.blocks();
         let shape = &blocks.shape;
-        let mut oldest = &self.stack.as_slice()[..count];
+        let mut oldest = self.stack.as_slice().get(..count).unwrap_or_default();
         while let [address, rest @ ..] = oldest {
             oldest = rest;
             let Some(index) = blocks.index_of_own(*address) else { continue };

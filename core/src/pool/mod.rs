@@ -1,5 +1,4 @@
 //! A pool of equal blocks that any thread can allocate and free without a lock.
-#![allow(unsafe_code)]
 
 mod bitmap;
 mod blocks;
@@ -97,6 +96,7 @@ impl Pool {
     ///
     /// If the pointer is the start of a block, it came from `into_raw`, it is used here only once,
     /// and the block's bytes are still initialised.
+    #[expect(unsafe_code)]
     pub unsafe fn from_raw(&self, start: NonNull<u8>) -> Result<Buf> {
         let index = self.blocks().index(start).ok_or(error!(
             WrongOwner,
@@ -174,6 +174,7 @@ impl Pool {
 
     /// Makes a buffer of the one block that `take` has just returned.
     #[inline]
+    #[expect(unsafe_code)]
     fn lend_first(&self, bits: Bits) -> Buf {
         let start = self.blocks().address(bits.word * BITS + bits.mask.trailing_zeros() as usize);
         // SAFETY: clearing its bit made the block ours. Its slab was committed, hence zeroed, and

@@ -1,7 +1,7 @@
 //! A stack of addresses that keeps its top as a pointer, which saves each push and pop a load.
 //!
 //! Invariant: `bottom <= top <= end`, where the outer two are the ends of `room`.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::ptr::NonNull;
 use core::slice;
@@ -83,7 +83,7 @@ impl Stack {
 
     /// Forgets the oldest `count`.
     pub(super) fn drop_oldest(&mut self, count: usize) {
-        let kept = self.as_slice()[count..].len();
+        let Some(kept) = self.as_slice().len().checked_sub(count) else { return };
         // SAFETY: what is kept lies in the room, so as much fits from its start.
         unsafe {
             self.bottom.copy_from(self.bottom.add(count), kept);

@@ -1,8 +1,6 @@
 //! Sizes a queue and gives it its drivers.
-#![allow(unsafe_code)]
 
 use core::mem::ManuallyDrop;
-use core::time::Duration;
 
 use super::{Engine, MAX_DRIVERS, Queue, Transport};
 use crate::driver::{Capacity, Driver, Waiter};
@@ -40,8 +38,7 @@ struct Parts {
 impl Queue {
     /// Starts a queue that keeps its records in `metadata`. It needs at least one driver.
     pub fn builder(metadata: Metadata, waiter: impl Waiter + 'static) -> QueueBuilder {
-        // SAFETY: the closure only coerces.
-        let waiter = unsafe { Owned::<dyn Waiter>::new(metadata, waiter, |inner| inner) };
+        let waiter = Owned::<dyn Waiter>::erasing(metadata, waiter);
         let transports = heapless::Vec::new();
         QueueBuilder::new(waiter.map(|waiter| Parts { meta: metadata, waiter, transports }))
     }
@@ -131,8 +128,7 @@ impl QueueBuilder {
                 info.id,
                 info.max_piece_bytes
             );
-            // SAFETY: the closure only coerces.
-            let driver = unsafe { Owned::<dyn Driver>::new(parts.meta, driver, |inner| inner) }?;
+            let driver = Owned::<dyn Driver>::erasing(parts.meta, driver)?;
             // Ties go by id, so that both ends of a connection try drivers in the same order.
             let rank = |transport: &Transport| (transport.info.priority, transport.info.id);
             let transport = Transport { driver, info, peers: 0, is_polled: !info.for_files };
@@ -209,7 +205,7 @@ impl QueueBuilder {
             // Never zero, and centuries from wrapping round. Addresses show only the other half.
             last_stamp: (spread >> 65) as u64,
             polls_without_progress: 0,
-            retry: Duration::ZERO,
+            retry: 0,
             armed: false,
             alarm_set: false,
             closed: false,

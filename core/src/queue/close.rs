@@ -1,20 +1,20 @@
 //! Ends a queue. What cannot be proved free of devices and peers is leaked, never reused.
-#![allow(unsafe_code)]
 
-use core::mem::{ManuallyDrop, replace, take};
+use core::mem::{replace, take};
 use core::time::Duration;
 
 use super::Queue;
 use super::descriptor::State;
 use crate::local::Held;
+use crate::meta::Table;
 use crate::{Result, ensure, error};
 
 /// How long dropping a queue waits.
 const DROP_LIMIT: Duration = Duration::from_secs(1);
 
 impl Queue {
-    /// Disconnects every peer, revokes every window, cancels file requests, and waits up to `limit` for devices and
-    /// peers to let go. Dropping the queue does the same with a limit of one second.
+    /// Disconnects every peer, revokes every window, cancels file requests, and waits up to
+    /// `limit` for devices and peers to let go. Dropping the queue does the same for one second.
     ///
     /// Buffers of unfinished requests are freed, and a [`Window`](crate::Window) that you still
     /// hold stays readable. Memory that is still in use at the limit is leaked and counted in
@@ -63,8 +63,8 @@ impl Queue {
             }
         }
         if count == 0 {
-            // SAFETY: no piece is out, and `closed` keeps this from running twice.
-            unsafe { ManuallyDrop::drop(&mut self.small_puts) };
+            // No piece is out, so no driver reads them.
+            *self.small_puts = Table::empty(self.meta);
         }
         for id in self.windows.ids() {
             let exposed = &mut self.windows[id];

@@ -4,17 +4,15 @@
 //! each of its flights to have been finished by the driver or to have been parked.
 
 use core::mem::take;
-use core::time::Duration;
 
 use super::descriptor::{Input, State};
+use super::notes::max_notes;
 use super::records::{Audience, Flight, Import, Job, Lane, Note, Plan};
 use crate::driver::{Capacity, Op, Part, PeerSlot, Piece, PieceId, RemoteSlot};
 use crate::local::Held;
 use crate::meta::{Fifo, Id, List, Slots};
-use crate::{Error, ErrorKind, Metadata, Result, error};
-
-/// The notifications that can wait for the user. Further ones wait in their drivers.
-pub(super) const MAX_NOTIFICATIONS: usize = 64;
+use crate::time::Nanos;
+use crate::{Error, Metadata, Result, error};
 
 /// What became of a piece.
 pub(crate) enum Outcome {
@@ -46,14 +44,13 @@ pub(crate) struct Engine {
     pub(super) flights: Slots<Flight>,
     /// Released imports that no request names, for their drivers to forget.
     pub(super) retired: List<Import>,
-    /// It has room for two notes a request, two a lane, and the notifications.
     pub(super) notes: Fifo<Note>,
     pub(super) notifications: usize,
     /// The pieces out on one lane, past which a request may start only its first.
     pub(super) window: usize,
     max_segments: usize,
     /// No deadline is earlier than this.
-    pub(super) next_deadline: Option<Duration>,
+    pub(super) next_deadline: Option<Nanos>,
     /// Whether anything has happened since the queue last cleared this.
     pub(crate) moved: bool,
     /// Whether the poll under way has to look for signals.
@@ -75,7 +72,7 @@ impl Engine {
             jobs: Slots::new(meta, depth)?,
             flights: Slots::new(meta, sizes.pieces)?,
             retired: List::default(),
-            notes: Fifo::new(meta, 2 * (depth + sizes.peers) + MAX_NOTIFICATIONS)?,
+            notes: Fifo::new(meta, max_notes(depth, sizes.peers))?,
             notifications: 0,
             window,
             max_segments: sizes.segments,
@@ -247,43 +244,6 @@ impl Engine {
         }
     }
 
-    /// Starts nothing more of a request. Returns false if it was done already.
-    pub(super) fn stop(&mut self, id: Id<Job>, cause: Error) -> bool {
-        let job = &mut self.jobs[id];
-        if !job.descriptor.stop(cause) {
-            return false;
-        }
-        self.moved = true;
-        if let Some(lane_id) = job.lane {
-            let lane = &mut self.lanes[lane_id];
-            let mut next = lane.parked.first;
-            while let Some(flight) = next.filter(|_| job.descriptor.pieces_out > 0) {
-                next = self.flights.after(flight);
-                if self.flights[flight].job == Some(id) {
-                    self.flights.unlink(&mut lane.parked, flight);
-                    self.flights.give(flight);
-                    lane.flights -= 1;
-                    job.descriptor.pieces_out -= 1;
-                    job.descriptor.incomplete = true;
-                }
-            }
-            if !job.plan.is_empty() {
-                job.plan = Plan::default();
-                job.descriptor.incomplete = true;
-                self.jobs.unlink(&mut lane.waiting, id);
-            }
-            // After an error the rest goes on to its end, so that the counts tell what happened.
-            if lane.file.is_some()
-                && matches!(cause.kind(), ErrorKind::Cancelled | ErrorKind::DeadlinePassed)
-            {
-                lane.cancel_due = true;
-                self.list(lane_id);
-            }
-        }
-        self.settle(id);
-        true
-    }
-
     /// Completes a request if nothing of it is out or left to do.
     #[inline]
     pub(super) fn settle(&mut self, id: Id<Job>) {
@@ -320,98 +280,5 @@ impl Engine {
             Audience::Flush | Audience::Ring => self.jobs.give(id),
             Audience::Caller => {}
         }
-    }
-
-    /// Stops every request whose deadline has passed, with a notice for those still out.
-    pub(super) fn expire(&mut self, now: Duration) {
-        self.next_deadline = None;
-        for id in self.jobs.ids() {
-            let job = &mut self.jobs[id];
-            let Some(deadline) = job.deadline.filter(|_| job.descriptor.state() != State::Done)
-            else {
-                continue;
-            };
-            if deadline > now {
-                self.watch_deadline(deadline);
-                continue;
-            }
-            job.deadline = None;
-            let cause = match job.lane.is_some_and(|lane| self.lanes[lane].file.is_some()) {
-                true => error!(
-                    DeadlinePassed,
-                    "the request's deadline passed after {} bytes: the disk or the stream is slow; \
-                     retry with more time",
-                    job.descriptor.bytes
-                ),
-                false => error!(
-                    DeadlinePassed,
-                    "the request's deadline passed after {} bytes: the peer is slow or stopped, \
-                     and not known to be dead; retry with more time, or disconnect it",
-                    job.descriptor.bytes
-                ),
-            };
-            self.stop(id, cause);
-            let job = &self.jobs[id];
-            if job.descriptor.state() != State::Done && job.audience == Audience::User {
-                self.notes.push(Note::Overdue(id));
-            }
-        }
-    }
-
-    /// A lane's pieces that are with its driver, and whose requests have been stopped.
-    pub(super) fn unwanted_pieces(&self, lane: Id<Lane>) -> impl Iterator<Item = PieceId> {
-        let is_unwanted =
-            move |job: &Job| job.lane == Some(lane) && job.descriptor.state() == State::Draining;
-        let flights = self.flights.ids().map(|id| &self.flights[id]).filter(|it| it.with_driver);
-        flights
-            .filter(move |it| it.job.is_some_and(|id| is_unwanted(&self.jobs[id])))
-            .map(|it| it.piece.id)
-    }
-
-    #[inline]
-    pub(crate) fn has_events(&self) -> bool {
-        self.notes.len() > 0
-    }
-
-    pub(super) fn watch_deadline(&mut self, deadline: Duration) {
-        self.next_deadline = Some(self.next_deadline.map_or(deadline, |next| next.min(deadline)));
-    }
-
-    /// Fails a lane for good, with every request that still needs it.
-    pub(crate) fn lose(&mut self, id: Id<Lane>, error: Error) {
-        let lane = &mut self.lanes[id];
-        let error = *lane.lost.get_or_insert(error);
-        let tell = !lane.closing && !lane.backlog && !core::mem::replace(&mut lane.told, true);
-        let parked = |engine: &Self| engine.flights[engine.lanes[id].parked.first?].job;
-        while let Some(job) = parked(self).or(self.lanes[id].waiting.first) {
-            self.stop(job, error);
-        }
-        if tell {
-            self.note(id, Note::Lost(id));
-        }
-    }
-
-    pub(crate) fn note_notification(&mut self, lane: Id<Lane>, value: u32) -> bool {
-        let room = self.notifications < MAX_NOTIFICATIONS;
-        self.lanes[lane].backlog = !room;
-        if room && !self.lanes[lane].closing {
-            self.notifications += 1;
-            self.note(lane, Note::Notified(lane, value));
-        }
-        room
-    }
-
-    pub(crate) fn note_signal(&mut self, id: Id<Lane>) {
-        self.moved = true;
-        let lane = &mut self.lanes[id];
-        if !lane.closing && !core::mem::replace(&mut lane.signalled, true) {
-            self.note(id, Note::Signalled(id));
-        }
-    }
-
-    fn note(&mut self, lane: Id<Lane>, note: Note) {
-        self.lanes[lane].holds += 1;
-        self.notes.push(note);
-        self.moved = true;
     }
 }

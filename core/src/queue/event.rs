@@ -2,11 +2,8 @@
 
 use core::mem::take;
 
-use super::descriptor::Descriptor;
-use super::records::{Job, Lane, Note};
-use super::{Engine, Peer};
+use super::Peer;
 use crate::local::Held;
-use crate::meta::Id;
 use crate::{Batch, Buf, Error, Result, SharedBuf};
 
 /// News from [`Queue::poll`](crate::Queue::poll) or [`Queue::wait`](crate::Queue::wait).
@@ -57,15 +54,15 @@ pub struct Ticket {
 
 /// A completed request. It owns the request's buffer or batch, and frees it if it is dropped.
 pub struct Done {
-    ticket: Ticket,
-    tag: u64,
-    bytes: u64,
-    value: u64,
-    error: Option<Error>,
-    held: Held,
-    failed_pieces: u32,
-    error_offset: u64,
-    end_of_file: Option<u64>,
+    pub(super) ticket: Ticket,
+    pub(super) tag: u64,
+    pub(super) bytes: u64,
+    pub(super) value: u64,
+    pub(super) error: Option<Error>,
+    pub(super) held: Held,
+    pub(super) failed_pieces: u32,
+    pub(super) error_offset: u64,
+    pub(super) end_of_file: Option<u64>,
 }
 
 /// Takes one kind of thing out of `held`, and leaves any other.
@@ -148,46 +145,3 @@ impl Done {
 }
 
 debug_fields!(Done: |this| { tag: this.tag, result: this.result() });
-
-impl Engine {
-    #[inline]
-    pub(super) fn ticket(&self, id: Id<Job>) -> Ticket {
-        Ticket { index: id.index() as u32, stamp: self.jobs[id].stamp }
-    }
-
-    /// Vacates the record of a request that is done.
-    #[inline(always)]
-    pub(super) fn take_done(&mut self, id: Id<Job>) -> Done {
-        let ticket = self.ticket(id);
-        self.jobs.give(id);
-        let Job { descriptor, tag, value, held, .. } = &mut self.jobs[id];
-        let Descriptor { bytes, failed_pieces, error_offset, end_of_file, .. } = *descriptor;
-        let (tag, value, error, held) = (*tag, *value, descriptor.error(), take(&mut **held));
-        Done { ticket, tag, bytes, value, error, held, failed_pieces, error_offset, end_of_file }
-    }
-
-    #[inline(always)]
-    pub(super) fn next_event(&mut self) -> Option<Event> {
-        Some(match self.notes.pop()? {
-            Note::Done(id) => Event::Done(self.take_done(id)),
-            // It precedes the request's `Done`, so the record is still the request's.
-            Note::Overdue(id) => Event::Overdue { ticket: self.ticket(id), tag: self.jobs[id].tag },
-            Note::Notified(lane, value) => {
-                self.notifications -= 1;
-                Event::Notified { peer: self.noted_peer(lane), value }
-            }
-            Note::Signalled(lane) => {
-                self.lanes[lane].signalled = false;
-                Event::Ring { peer: self.noted_peer(lane) }
-            }
-            Note::Lost(lane) => {
-                Event::PeerLost { peer: self.noted_peer(lane), error: self.lanes[lane].lost? }
-            }
-        })
-    }
-
-    fn noted_peer(&mut self, lane: Id<Lane>) -> Peer {
-        self.lanes[lane].holds -= 1;
-        self.peer(lane)
-    }
-}

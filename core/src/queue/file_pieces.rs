@@ -1,5 +1,4 @@
 //! What is particular to a file's pieces: their checks, their merging, and how they end.
-#![allow(unsafe_code)]
 
 use super::descriptor::Descriptor;
 use super::engine::{Outcome, wrong_count};
@@ -67,6 +66,7 @@ impl FileState {
 
     /// Takes in what became of a piece. Returns whether some of it is left, and its error.
     #[inline]
+    #[expect(unsafe_code)]
     pub(super) fn land(
         &mut self,
         outcome: Outcome,
@@ -125,7 +125,7 @@ impl Job {
             follows
         };
         let count = rest.iter().take(max_segments - 1).take_while(follows).count();
-        piece.more = Some(rest[..count].into());
+        piece.more = rest.get(..count).map(Into::into);
         self.plan.next_part += count;
     }
 }

@@ -1,5 +1,4 @@
 //! Opens and closes files, and makes the requests that read, write and sync them.
-#![allow(unsafe_code)]
 
 use super::file_pieces::FileState;
 use super::request::Aim;
@@ -117,6 +116,7 @@ impl Queue {
     ///
     /// The handle stays open for as long as the builder lives.
     #[doc(hidden)]
+    #[expect(unsafe_code)]
     pub unsafe fn file_by_handle(&mut self, handle: isize) -> FileBuilder<'_> {
         FileBuilder { name: FileName::Handle { raw: handle }, ..self.file_by_bytes(b"") }
     }

@@ -1,5 +1,6 @@
 //! The queue, and the loop that moves its work along.
 
+mod admission;
 mod builder;
 mod close;
 mod descriptor;
@@ -7,6 +8,7 @@ mod engine;
 mod event;
 mod file_pieces;
 mod files;
+mod notes;
 mod peers;
 mod records;
 mod remotes;
@@ -14,11 +16,11 @@ mod request;
 mod shortcut;
 mod sizing;
 mod small;
+mod stopping;
 mod wait;
 mod windows;
 
 use core::mem::ManuallyDrop;
-use core::time::Duration;
 
 pub use builder::QueueBuilder;
 pub(crate) use engine::{Engine, Outcome};
@@ -32,6 +34,7 @@ pub use request::Request;
 use crate::driver::{Driver, DriverInfo, Reports, Waiter, Work};
 use crate::local::Held;
 use crate::meta::{Id, List, Owned, Shared, Slots, Table};
+use crate::time::Nanos;
 use crate::window::Dropped;
 use crate::{Batch, Metadata, Result};
 use small::SmallPut;
@@ -65,7 +68,7 @@ pub struct Queue {
     last_stamp: u64,
     polls_without_progress: u8,
     /// How long the last sleep was that waited for a peer to leave a window.
-    retry: Duration,
+    retry: Nanos,
     armed: bool,
     alarm_set: bool,
     closed: bool,
@@ -78,6 +81,14 @@ struct Transport {
     peers: usize,
     /// False for a driver for files until it has opened one.
     is_polled: bool,
+}
+
+impl Lane {
+    /// The one that `connect` chose, or that has the file.
+    #[inline]
+    fn transport<'a>(&self, transports: &'a mut [Transport]) -> Option<&'a mut Transport> {
+        transports.get_mut(self.driver?)
+    }
 }
 
 impl Queue {
@@ -153,7 +164,7 @@ impl Queue {
     #[inline]
     fn expire_overdue(&mut self) {
         if let Some(deadline) = self.engine.next_deadline {
-            let now = self.waiter.now();
+            let now = self.now();
             if deadline <= now {
                 self.engine.expire(now);
             }
@@ -163,10 +174,10 @@ impl Queue {
     #[inline]
     fn pass_on_cancels(&mut self, id: Id<Lane>) {
         let lane = &mut self.engine.lanes[id];
-        if let (true, Some(driver)) = (core::mem::take(&mut lane.cancel_due), lane.driver) {
-            self.engine
-                .unwanted_pieces(id)
-                .for_each(|it| self.transports[driver].driver.cancel(it));
+        if core::mem::take(&mut lane.cancel_due)
+            && let Some(transport) = lane.transport(&mut self.transports)
+        {
+            self.engine.unwanted_pieces(id).for_each(|it| transport.driver.cancel(it));
         }
     }
 
@@ -174,12 +185,17 @@ impl Queue {
     #[inline]
     fn start(&mut self, lane: Id<Lane>) {
         let record = &self.engine.lanes[lane];
-        if let Some(driver) = record.driver.filter(|_| record.has_work()) {
+        if record.has_work() {
             let is_batch = |id| matches!(*self.engine.jobs[id].held, Held::Batch(_));
             let copied = record.waiting.first.is_some_and(is_batch).then(|| self.copy_run(lane));
             let pieces_left = self.engine.window - copied.flatten().unwrap_or(0);
-            let mut work = Work { reports: Reports(&mut self.engine), lane, pieces_left };
-            self.transports[driver].driver.start(&mut work);
+            if let Some(it) = self.engine.lanes[lane].transport(&mut self.transports) {
+                it.driver.start(&mut Work {
+                    reports: Reports(&mut self.engine),
+                    lane,
+                    pieces_left,
+                });
+            }
         }
     }
 

@@ -1,10 +1,15 @@
 //! Opens, connects and closes endpoints.
 
 use super::{Engine, Lane, Queue};
-use crate::driver::{PeerSlot, disconnected};
+use crate::driver::{DriverInfo, PeerSlot, disconnected};
 use crate::meta::Id;
 use crate::wire::{Parsed, Writer};
-use crate::{Address, ErrorKind, Result, ensure, error};
+use crate::{Address, Error, ErrorKind, Result, ensure, error};
+
+pub(super) const NOT_CONNECTED: Error = Error::new(
+    ErrorKind::InvalidInput,
+    "this endpoint is not connected; call `connect` with the peer's address first",
+);
 
 /// Names one endpoint of a queue, and so the process at its other end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,24 +33,22 @@ impl Engine {
 
     #[inline]
     pub(super) fn lane(&self, peer: Peer) -> Result<Id<Lane>> {
-        let is_live =
-            |&id: &Id<Lane>| self.lanes[id].stamp == peer.stamp && !self.lanes[id].closing;
+        let is_live = |&id: &Id<Lane>| {
+            self.lanes[id].stamp == peer.stamp && self.lanes[id].is_open_endpoint()
+        };
         self.lanes.id(peer.index()).filter(is_live).ok_or(error!(
             WrongOwner,
             "this peer has been disconnected, or belongs to another queue; make a new endpoint"
         ))
     }
 
-    /// The driver of a lane that can take work.
+    /// Fails unless the lane can take work.
     #[inline(always)]
-    pub(super) fn driver_of(&self, lane: Id<Lane>) -> Result<usize> {
+    pub(super) fn check_connected(&self, lane: Id<Lane>) -> Result<()> {
         match &self.lanes[lane] {
             Lane { lost: Some(error), .. } => Err(*error),
-            Lane { driver: Some(driver), .. } => Ok(*driver),
-            Lane { driver: None, .. } => Err(error!(
-                InvalidInput,
-                "this endpoint is not connected; call `connect` with the peer's address first"
-            )),
+            Lane { driver: Some(_), .. } => Ok(()),
+            Lane { driver: None, .. } => Err(NOT_CONNECTED),
         }
     }
 }
@@ -143,15 +146,21 @@ impl Queue {
 
     /// The name of the transport that leads to a peer, such as `"shm"`, or why none does.
     pub fn transport(&self, peer: Peer) -> Result<&'static str> {
-        let driver = self.engine.driver_of(self.engine.lane(peer)?)?;
-        Ok(self.transports[driver].info.name)
+        Ok(self.info_of(self.engine.lane(peer)?)?.name)
     }
 
     /// Whether the transport to a peer has [`fetch_add`](Self::fetch_add) and
     /// [`compare_swap`](Self::compare_swap). NetworkDirect has neither.
     pub fn has_atomics(&self, peer: Peer) -> Result<bool> {
-        let driver = self.engine.driver_of(self.engine.lane(peer)?)?;
-        Ok(self.transports[driver].info.atomics)
+        Ok(self.info_of(self.engine.lane(peer)?)?.atomics)
+    }
+
+    /// What is known of the driver of a lane that can take work.
+    #[inline]
+    pub(super) fn info_of(&self, lane: Id<Lane>) -> Result<&DriverInfo> {
+        self.engine.check_connected(lane)?;
+        let transport = self.engine.lanes[lane].driver.and_then(|it| self.transports.get(it));
+        transport.map(|it| &it.info).ok_or(NOT_CONNECTED)
     }
 
     /// Ends a connection, and releases the peer's windows. The peer gets `PeerLost`.
@@ -176,8 +185,8 @@ impl Queue {
     }
 
     pub(super) fn close_lane(&mut self, id: Id<Lane>) {
-        if let Some(driver) = self.engine.lanes[id].driver {
-            self.transports[driver].peers -= 1;
+        if let Some(transport) = self.engine.lanes[id].transport(&mut self.transports) {
+            transport.peers -= 1;
         }
         self.engine.lanes[id].closing = true;
         self.engine.lose(id, disconnected());

@@ -4,7 +4,6 @@
 //! handle matches nothing.
 
 use core::mem::ManuallyDrop;
-use core::time::Duration;
 
 use super::descriptor::Descriptor;
 use super::file_pieces::FileState;
@@ -12,6 +11,7 @@ use crate::direct::Direct;
 use crate::driver::{Op, Part, Piece, Poster};
 use crate::local::Held;
 use crate::meta::{Id, List};
+use crate::time::Nanos;
 use crate::{Error, Rights};
 
 /// Who hears how a request ended.
@@ -72,7 +72,7 @@ pub(crate) struct Job {
     pub(super) held: ManuallyDrop<Held>,
     pub(super) stamp: u64,
     pub(super) tag: u64,
-    pub(super) deadline: Option<Duration>,
+    pub(super) deadline: Option<Nanos>,
     /// What an atomic operation found.
     pub(super) value: u64,
     pub(super) audience: Audience,

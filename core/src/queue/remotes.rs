@@ -1,7 +1,8 @@
 //! Imports peers' windows, and checks each request against them.
 
+use super::peers::NOT_CONNECTED;
 use super::records::Import;
-use super::{Engine, Lane, Peer, Queue};
+use super::{Engine, Lane, Peer, Queue, Transport};
 use crate::driver::{Claim, RemoteSlot};
 use crate::meta::Id;
 use crate::window::check_range;
@@ -92,7 +93,7 @@ impl Engine {
             });
         }
         check_range(target.offset, bytes, import.bytes)?;
-        self.driver_of(lane)?;
+        self.check_connected(lane)?;
         Ok((id, lane))
     }
 }
@@ -102,13 +103,16 @@ impl Queue {
     pub fn import(&mut self, peer: Peer, token: &[u8]) -> Result<Remote> {
         let lane = self.engine.lane(peer)?;
         let token @ Parsed { key, bytes, rights, .. } = Parsed::token(token)?;
-        let driver = self.engine.driver_of(lane)?;
+        self.engine.check_connected(lane)?;
+        let stamp = self.next_stamp();
+        let transport = self.engine.lanes[lane].transport(&mut self.transports);
+        let Transport { driver, info, .. } = transport.ok_or(NOT_CONNECTED)?;
         ensure!(
             token.queue == self.engine.lanes[lane].peer_queue,
             WrongOwner,
             "the token comes from another queue than this peer's; import it with the right peer"
         );
-        let section = token.section(self.transports[driver].info.id).ok_or(error!(
+        let section = token.section(info.id).ok_or(error!(
             Unsupported,
             "the peer's transport cannot reach this window; \
              its owner must take the buffer from an arena that the transport made"
@@ -121,13 +125,10 @@ impl Queue {
         let index = id.index() as u32;
         let peer_slot = crate::driver::PeerSlot(lane.index() as u32);
         let claim = Claim { slot: RemoteSlot(index), peer: peer_slot, key, bytes, rights };
-        let imported = self.transports[driver].driver.import(&claim, section);
-        imported.inspect_err(|_| self.engine.imports.give(id))?;
+        driver.import(&claim, section).inspect_err(|_| self.engine.imports.give(id))?;
 
-        let stamp = self.next_stamp();
         let Engine { imports, lanes, .. } = &mut self.engine;
-        let poster = self.transports[driver].driver.poster(claim.slot);
-        let poster = poster.filter(|_| rights.contains(Rights::WRITE));
+        let poster = driver.poster(claim.slot).filter(|_| rights.contains(Rights::WRITE));
         imports[id] =
             Import { stamp, bytes, rights, poster, lane: Some(lane), ..Import::default() };
         imports.append(&mut lanes[lane].imports, id);
@@ -145,8 +146,10 @@ impl Queue {
         (imports[id].stamp, imports[id].unfenced_limit, imports[id].poster) = (0, 0, None);
         if let Some(lane) = imports[id].lane {
             imports.unlink(&mut lanes[lane].imports, id);
-            if let (Some(direct), Some(driver)) = (imports[id].direct.take(), lanes[lane].driver) {
-                self.transports[driver].driver.retire(direct);
+            if let Some(direct) = imports[id].direct.take()
+                && let Some(transport) = lanes[lane].transport(&mut self.transports)
+            {
+                transport.driver.retire(direct);
             }
         }
         if imports[id].jobs == 0 {
@@ -159,9 +162,9 @@ impl Queue {
         let Engine { imports, lanes, retired, .. } = &mut self.engine;
         while let Some(id) = imports.pop(retired) {
             if let Some(lane) = imports[id].lane.take()
-                && let Some(driver) = lanes[lane].driver
+                && let Some(transport) = lanes[lane].transport(&mut self.transports)
             {
-                self.transports[driver].driver.release(RemoteSlot(id.index() as u32));
+                transport.driver.release(RemoteSlot(id.index() as u32));
                 lanes[lane].holds -= 1;
             }
             imports.give(id);

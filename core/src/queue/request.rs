@@ -1,13 +1,11 @@
-//! Builds requests, checks them and lets them into the queue.
-#![allow(unsafe_code)]
+//! Builds requests, and checks them.
 
-use core::mem::ManuallyDrop;
 use core::ops::{Bound, RangeBounds};
 use core::time::Duration;
 
-use super::descriptor::Descriptor;
-use super::records::{Audience, Import, Job, Plan};
-use super::{Done, FileTarget, Lane, Peer, Queue, Target, Ticket};
+use super::admission::Checked;
+use super::records::{Audience, Job, Plan};
+use super::{Done, FileTarget, Peer, Queue, Target, Ticket};
 use crate::driver::{Op, Part};
 use crate::local::{Bounds, Held, Shape, checked_part};
 use crate::meta::Id;
@@ -36,14 +34,6 @@ pub(super) enum Aim {
     File(FileTarget),
     Peer(Peer),
     Here,
-}
-
-/// A request that has passed its checks.
-pub(super) struct Checked {
-    pub(super) plan: Plan,
-    pub(super) lane: Option<Id<Lane>>,
-    pub(super) import: Option<Id<Import>>,
-    pub(super) audience: Audience,
 }
 
 impl Queue {
@@ -108,52 +98,6 @@ impl Queue {
             job.stamp == ticket.stamp && job.lane.is_some() && self.engine.stop(id, cause)
         })
     }
-
-    /// Takes a record for a request that nothing can refuse any more.
-    #[inline]
-    pub(super) fn reserve(&mut self) -> Result<Id<Job>> {
-        self.engine.jobs.take().ok_or_else(|| self.full())
-    }
-
-    #[cold]
-    pub(super) fn full(&self) -> crate::Error {
-        error!(
-            Full,
-            "all {} places of the queue are taken; collect events with `poll`, or raise `depth`",
-            self.engine.jobs.capacity()
-        )
-    }
-
-    /// Fills a reserved record, and starts the request.
-    #[inline]
-    pub(super) fn accept(
-        &mut self,
-        id: Id<Job>,
-        Checked { plan, lane, import, audience }: Checked,
-        held: Held,
-        tag: u64,
-        deadline: Option<Duration>,
-    ) -> Ticket {
-        self.disarm();
-        // Starting this request starts those before it, which may have run out of time.
-        if lane.is_some_and(|lane| self.engine.lanes[lane].has_work()) {
-            self.expire_overdue();
-        }
-        let deadline = deadline.map(|after| self.waiter.now().saturating_add(after));
-        deadline.inspect(|&deadline| self.engine.watch_deadline(deadline));
-        let (descriptor, held, stamp) =
-            (Descriptor::queued(), ManuallyDrop::new(held), self.next_stamp());
-        self.engine.jobs[id] =
-            Job { descriptor, plan, held, stamp, tag, deadline, value: 0, audience, lane, import };
-        if let Some(lane) = lane {
-            self.engine.enqueue(id, lane);
-            self.start(lane);
-            if self.engine.lanes[lane].has_work() {
-                self.engine.list(lane);
-            }
-        }
-        Ticket { index: id.index() as u32, stamp }
-    }
 }
 
 impl<L> Request<'_, L> {
@@ -183,15 +127,16 @@ impl<L> Request<'_, L> {
             }
             Aim::Peer(peer) => {
                 let lane = engine.lane(peer)?;
-                engine.driver_of(lane).map(|_| (None, Some(lane)))?
+                engine.check_connected(lane).map(|()| (None, Some(lane)))?
             }
             Aim::File(target) => {
                 let (lane, _) = engine.file(target)?;
-                engine.driver_of(lane).map(|_| (None, Some(lane)))?
+                engine.check_connected(lane).map(|()| (None, Some(lane)))?
             }
             Aim::Here => (None, None),
         };
-        Ok(Checked { plan, lane, import, audience: Audience::User })
+        let Self { tag, deadline, .. } = *self;
+        Ok(Checked { plan, lane, import, audience: Audience::User, tag, deadline })
     }
 
     #[inline]
@@ -221,6 +166,7 @@ impl<'q, L: Local> Request<'q, L> {
 
     /// Starts the request, or hands the local side back.
     #[inline(always)]
+    #[expect(unsafe_code)]
     pub fn submit(self) -> Result<Ticket, Refused<L>> {
         if let (Shape::Whole(buf), Aim::Window(target)) = (self.local.shape(), self.aim)
             && buf.check_cpu_access(self.op == Op::Get).is_ok()
@@ -248,10 +194,9 @@ impl<'q, L: Local> Request<'q, L> {
 
     #[inline]
     fn start(self, audience: Audience) -> Result<(&'q mut Queue, Id<Job>), Refused<L>> {
-        match self.check().and_then(|checked| Ok((checked, self.queue.reserve()?))) {
-            Ok((checked, id)) => {
-                let checked = Checked { audience, ..checked };
-                self.queue.accept(id, checked, self.local.hold(), self.tag, self.deadline);
+        match self.check().and_then(|it| self.queue.accept(Checked { audience, ..it })) {
+            Ok(id) => {
+                self.queue.begin(id, self.local.hold());
                 Ok((self.queue, id))
             }
             Err(error) => Err(Refused { error, value: self.local }),
@@ -318,19 +263,13 @@ impl Request<'_, ()> {
                 self.offset()
             );
             ensure!(
-                self.queue.transports[self.queue.engine.driver_of(lane)?].info.atomics,
+                self.queue.info_of(lane)?.atomics,
                 Unsupported,
                 "the transport to this peer has no atomics; use puts and notifications"
             );
         }
-        let id = self.queue.reserve()?;
-        self.queue.accept(
-            id,
-            Checked { audience, ..checked },
-            Held::Nothing,
-            self.tag,
-            self.deadline,
-        );
+        let id = self.queue.accept(Checked { audience, ..checked })?;
+        self.queue.begin(id, Held::Nothing);
         Ok(id)
     }
 }
@@ -339,19 +278,17 @@ impl Request<'_, Window> {
     /// Starts the revoke, or hands the window back.
     pub fn submit(self) -> Result<Ticket, Refused<Window>> {
         let Self { queue, local: window, tag, deadline, .. } = self;
+        let checked = Checked { tag, deadline, ..Checked::default() };
         let (exposed, id) =
-            match queue.exposed(&window).and_then(|exposed| Ok((exposed, queue.reserve()?))) {
+            match queue.exposed(&window).and_then(|it| Ok((it, queue.accept(checked)?))) {
                 Ok(both) => both,
                 Err(error) => return Err(Refused { error, value: window }),
             };
         window.surrender();
-        let checked =
-            Checked { plan: Plan::default(), lane: None, import: None, audience: Audience::User };
-        let ticket = queue.accept(id, checked, Held::Nothing, tag, deadline);
         // The window stands for a piece that is out until `advance_revoke` has it back.
         queue.engine.jobs[id].descriptor.pieces_out = 1;
         queue.begin_revoke(exposed, Some(id));
-        Ok(ticket)
+        Ok(queue.engine.ticket(id))
     }
 }
 

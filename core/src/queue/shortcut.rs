@@ -2,7 +2,7 @@
 //!
 //! A shortcut reports no error. When it does not apply it does nothing, and the request takes the
 //! ordinary way, which finds the cause.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::mem::ManuallyDrop;
 use core::task::Poll;
@@ -106,9 +106,8 @@ impl Queue {
 
     #[cold]
     fn ask_for_direct(&mut self, id: Id<Import>, lane: Id<Lane>) {
-        if let Some(driver) = self.engine.lanes[lane].driver
-            && let Poll::Ready(direct) =
-                self.transports[driver].driver.direct(RemoteSlot(id.index() as u32))
+        if let Some(transport) = self.engine.lanes[lane].transport(&mut self.transports)
+            && let Poll::Ready(direct) = transport.driver.direct(RemoteSlot(id.index() as u32))
         {
             let import = &mut self.engine.imports[id];
             (import.direct, import.direct_settled) = (direct, true);
@@ -127,12 +126,12 @@ impl Queue {
     ) -> Option<(&mut dyn Driver, PeerSlot)> {
         let (import, lane) = self.engine.find_import(target)?;
         self.next_in_line(import, lane)?.direct.as_ref()?;
-        if self.pending() == self.engine.jobs.capacity() {
+        if self.is_full() {
             return None;
         }
         self.disarm();
         let (peer, lane) = (PeerSlot(lane.index() as u32), &self.engine.lanes[lane]);
-        let driver = &mut *self.transports.get_mut(lane.driver?)?.driver;
+        let driver = &mut *lane.transport(&mut self.transports)?.driver;
         driver.look_for_deaths();
         let is_done = bytes <= lane.max_piece_bytes
             && may_start(lane, driver, peer)
@@ -187,7 +186,7 @@ impl Queue {
         // SAFETY: the batch holds each part's buffer.
         let is_plain =
             |it: &&Part| it.bytes <= lane.max_piece_bytes && unsafe { it.for_cpu() }.is_ok();
-        let run = &parts[..parts.iter().take(*window).take_while(is_plain).count()];
+        let run = parts.get(..parts.iter().take(*window).take_while(is_plain).count())?;
 
         let copy = |remote: *mut u8| {
             let copies = run.iter().map(|part| {

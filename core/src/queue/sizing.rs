@@ -1,7 +1,7 @@
 //! Says at compile time how much bookkeeping a queue needs.
 
 use super::records::{Flight, Import, Job, Lane, Note};
-use super::{Exposed, Queue, SmallPut, engine};
+use super::{Exposed, Queue, SmallPut, notes};
 use crate::StaticSource;
 use crate::meta::{Shared, Slots};
 use crate::window::{Dropped, Frame};
@@ -18,7 +18,7 @@ impl Queue {
         remotes: usize,
     ) -> usize {
         let busy_lanes = if peers_and_files < depth { peers_and_files } else { depth };
-        let notes = 2 * (depth + peers_and_files) + engine::MAX_NOTIFICATIONS;
+        let notes = notes::max_notes(depth, peers_and_files);
         Shared::<W>::METADATA_BYTES
             + Shared::<D>::METADATA_BYTES
             + Shared::<Dropped>::METADATA_BYTES

@@ -1,12 +1,10 @@
 //! Puts that have no completion: small ones from a slice, and those of a ring.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
-use core::cell::UnsafeCell;
 use core::hint::cold_path;
-use core::ptr::NonNull;
 
+use super::admission::Checked;
 use super::records::{Audience, Import, Plan};
-use super::request::Checked;
 use super::shortcut::FLAG_BYTES;
 use super::{Queue, Target};
 use crate::driver::{Op, Part};
@@ -14,13 +12,7 @@ use crate::local::{Held, Holdable};
 use crate::{Result, Rights, Window, ensure};
 
 /// A copy of a small put's bytes, for a driver to read. Only its own request uses it.
-pub(super) struct SmallPut(UnsafeCell<[u8; Queue::MAX_SMALL_PUT_BYTES]>);
-
-impl Default for SmallPut {
-    fn default() -> Self {
-        Self(UnsafeCell::new([0; _]))
-    }
-}
+pub(super) type SmallPut = [[u8; 8]; Queue::MAX_SMALL_PUT_BYTES / 8];
 
 /// Passes `slow` a copy of a word, so that the caller's need not be in memory on the fast path.
 #[inline(always)]
@@ -108,24 +100,22 @@ impl Queue {
         if self.next_in_line(import, lane).is_some_and(|it| it.write(to.offset, bytes)) {
             return Ok(());
         }
-        let id = self.reserve()?;
-        let room = self.small_puts.shared_at(id.index()).0.get().cast::<u8>();
+        let (lane, import) = (Some(lane), Some(import));
+        let checked = Checked { lane, import, audience: Audience::Flush, ..Checked::default() };
+        let id = self.accept(checked)?;
+        let start = self.small_puts.place_for(id.index())?.cast::<u8>();
         // SAFETY: the room is long enough, and the last request to use it has finished.
-        unsafe { room.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        let start = NonNull::new(room).unwrap_or(NonNull::dangling());
+        unsafe { start.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         let data = Part { start, bytes: bytes.len(), home: None, offset: to.offset };
-        let plan = Plan { op: Op::Put, data, ..Plan::default() };
-        let checked =
-            Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Flush };
-        self.accept(id, checked, Held::Nothing, 0, None);
+        self.engine.jobs[id].plan = Plan { op: Op::Put, data, ..Plan::default() };
+        self.begin(id, Held::Nothing);
         Ok(())
     }
 
     /// Whether only collecting events can make room in the queue.
     pub(crate) fn is_full_of_completions(&self) -> bool {
         let jobs = &self.engine.jobs;
-        self.pending() == jobs.capacity()
-            && jobs.ids().all(|id| jobs[id].audience == Audience::User)
+        self.is_full() && jobs.ids().all(|id| jobs[id].audience == Audience::User)
     }
 
     /// Whether no unfinished request names the window.
@@ -137,7 +127,7 @@ impl Queue {
     #[inline(always)]
     pub(crate) fn check_ring_can_send(&self, remote: Target) -> Result<()> {
         let (import, lane) = self.engine.import(remote)?;
-        self.engine.driver_of(lane)?;
+        self.engine.check_connected(lane)?;
         if let Some(error) = &self.engine.imports[import].ring_error {
             cold_path();
             return Err(*error);
@@ -172,11 +162,11 @@ impl Queue {
         let [head, body] = parts;
         let bytes = head.len() + body.len();
         // While a ring has credit its user need not poll, so nothing else takes a NIC's completions.
-        if self.pending() == self.engine.jobs.capacity() {
+        if self.is_full() {
             self.progress();
         }
         let (import, lane) = self.engine.admit(flag, (FLAG_BYTES + bytes) as u64, Rights::WRITE)?;
-        if self.pending() == self.engine.jobs.capacity() {
+        if self.is_full() {
             return Err(self.full());
         }
         let mut plan =
@@ -189,10 +179,15 @@ impl Queue {
             plan.data = Part::of(staging.0.buf.extent(), staged_at, bytes, offset);
             held = staging.hold();
         }
-        let checked =
-            Checked { plan, lane: Some(lane), import: Some(import), audience: Audience::Ring };
-        let id = self.reserve()?;
-        self.accept(id, checked, held, 0, None);
+        let (import, audience) = (Some(import), Audience::Ring);
+        let id = self.accept(Checked {
+            plan,
+            lane: Some(lane),
+            import,
+            audience,
+            ..Checked::default()
+        })?;
+        self.begin(id, held);
         if self.engine.lanes[lane].has_work() {
             self.progress();
         }

@@ -10,11 +10,12 @@ use super::records::Job;
 use super::{Done, Event, Queue};
 use crate::driver::WaitHandle;
 use crate::meta::Id;
+use crate::time::{MILLISECOND, Nanos, nanos};
 use crate::{Result, ensure};
 
 /// A peer that leaves a window tells nobody, so a revoke looks again after growing pauses.
-const FIRST_RETRY: Duration = Duration::from_micros(50);
-const LAST_RETRY: Duration = Duration::from_millis(20);
+const FIRST_RETRY: Nanos = 50_000;
+const LAST_RETRY: Nanos = 20 * MILLISECOND;
 
 impl Queue {
     /// Returns the next event, and sleeps for up to `limit` until there is one.
@@ -50,15 +51,20 @@ impl Queue {
     /// If true, the handle will become ready for any event, deadlines included.
     pub fn arm(&mut self) -> Result<bool> {
         let nap = self.arm_drivers();
-        if self.engine.notes.len() > 0 || nap == Some(Duration::ZERO) {
+        if self.engine.notes.len() > 0 || nap == Some(0) {
             return Ok(false);
         }
         self.waiter.arm()?;
-        if nap.is_some() {
+        if let Some(nap) = nap {
             self.alarm_set = true;
-            self.waiter.set_alarm(nap)?;
+            self.waiter.set_alarm(Some(Duration::from_nanos(nap)))?;
         }
         Ok(true)
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Nanos {
+        nanos(self.waiter.now())
     }
 
     /// Sleeps until a request of `Audience::Caller` is done. Other events stay in the queue.
@@ -93,34 +99,34 @@ impl Queue {
                  wait again or for longer",
                 limit.as_millis().min(u64::MAX.into())
             );
-            let now = self.waiter.now();
-            let left = end.get_or_insert(now.saturating_add(limit)).saturating_sub(now);
-            expired = left.is_zero();
+            let now = self.now();
+            let left = end.get_or_insert(now.saturating_add(nanos(limit))).saturating_sub(now);
+            expired = left == 0;
             if !self.engine.moved {
                 let nap = self.arm_drivers().map_or(left, |nap| nap.min(left));
-                if !nap.is_zero() {
-                    self.waiter.sleep(nap)?;
+                if nap > 0 {
+                    self.waiter.sleep(Duration::from_nanos(nap))?;
                 }
             }
         }
     }
 
     /// Returns the longest that the queue may sleep, or `None` for no limit.
-    fn arm_drivers(&mut self) -> Option<Duration> {
+    fn arm_drivers(&mut self) -> Option<Nanos> {
         self.disarm();
         let nap = self
             .transports
             .iter_mut()
             .filter(|it| it.is_polled)
-            .filter_map(|it| it.driver.arm())
+            .filter_map(|it| it.driver.arm().map(nanos))
             .min();
         self.engine.moved = false;
         self.progress();
         self.armed = true;
         if self.engine.moved {
-            return Some(Duration::ZERO);
+            return Some(0);
         }
-        let deadline = self.engine.next_deadline.map(|at| at.saturating_sub(self.waiter.now()));
+        let deadline = self.engine.next_deadline.map(|at| at.saturating_sub(self.now()));
         let retry = self.is_retrying().then(|| {
             self.retry = (2 * self.retry).clamp(FIRST_RETRY, LAST_RETRY);
             self.retry
@@ -138,7 +144,7 @@ impl Queue {
     }
 
     pub(super) fn restart_retries(&mut self) {
-        self.retry = Duration::ZERO;
+        self.retry = 0;
     }
 
     #[inline(always)]

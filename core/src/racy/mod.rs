@@ -3,7 +3,7 @@
 //! Such memory is never behind a Rust slice. It is reached by atomics, by volatile stores, or by
 //! a call that the compiler cannot see into, so no optimisation assumes that it holds still. A
 //! racing copy can give a mix of old and new bytes, and nothing worse.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(any(loom, miri))))]
 mod x86;

@@ -2,6 +2,7 @@
 //!
 //! The other process can write anything into it. So it holds only atomics, each value read from it
 //! is compared or bounds-checked before use, and each side keeps its own counts in private.
+#![expect(unsafe_code)]
 
 use crate::Rights;
 use crate::direct::Door;

@@ -1,4 +1,5 @@
 //! One connection of the shared-memory driver: what we have sent the peer, and mapped of it.
+#![expect(unsafe_code)]
 
 use super::layout::{Listing, Mailbox, Seen, Sent, view};
 use super::segments::{MAX_SEGMENTS, Segments};

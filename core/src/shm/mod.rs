@@ -3,13 +3,13 @@
 //! When two queues connect, each sends the other a mailbox, its table of windows and every arena
 //! that has a window; later arenas are sent when they get one. From then on a sender copies
 //! straight into the target's memory, with no system call and no help from the target.
-#![allow(unsafe_code)]
 
 mod layout;
 mod link;
 mod remote;
 mod revoke;
 mod segments;
+mod sending;
 mod system;
 
 use core::task::Poll;
@@ -19,24 +19,24 @@ pub use remote::peer_gone;
 pub use system::{Mapping, News, System};
 
 use crate::buf::Origin;
-use crate::direct::{Direct, Door};
+use crate::direct::Direct;
 use crate::driver::{
-    Capacity, Claim, Driver, DriverInfo, Exposure, Op, PeerSlot, Piece, RemoteSlot, Reports,
-    Section, WaitHandle, WindowSlot, Work,
+    Capacity, Claim, Driver, DriverInfo, Exposure, PeerSlot, RemoteSlot, Reports, Section,
+    WaitHandle, WindowSlot, Work,
 };
 use crate::meta::Table;
-use crate::sync::atomic::{Ordering, fence};
-use crate::{Error, ErrorKind, Metadata, Result, Rights, Sharing, ensure, error};
-use layout::{Listing, Mailbox, Place, Sent, Sleeper, view};
+use crate::time::{MILLISECOND, Nanos};
+use crate::{Error, Metadata, Result, Rights, Sharing, ensure, error};
+use layout::{Listing, Mailbox, Place, Sleeper, view};
 use link::Link;
 use remote::Imported;
 use revoke::Exposed;
 use segments::{Segments, UNMAPPED};
 
 /// How stale our knowledge of peers' deaths may get while the queue is in use.
-const NEWS_EVERY: Duration = Duration::from_millis(10);
+const NEWS_EVERY: Nanos = 10 * MILLISECOND;
 /// The same for a flush. It is shorter than the system takes to end a process and tell anyone.
-const FLUSH_NEWS_EVERY: Duration = Duration::from_micros(20);
+const FLUSH_NEWS_EVERY: Nanos = 20_000;
 /// Bounds the time that a peer which floods us can take from one call.
 const NEWS_AT_ONCE: usize = 1024;
 
@@ -64,13 +64,6 @@ pub struct ShmDriver<S: System> {
     first_link: usize,
 }
 
-/// What became of a piece.
-enum Fate {
-    Done,
-    Fetched(u64),
-    Later,
-}
-
 impl<S: System> ShmDriver<S> {
     /// Makes the driver.
     pub fn new(meta: Metadata, system: S) -> Result<Self> {
@@ -78,9 +71,9 @@ impl<S: System> ShmDriver<S> {
             system,
             meta,
             listings: None,
-            links: Table::with_capacity(meta, 0)?,
-            windows: Table::with_capacity(meta, 0)?,
-            remotes: Table::with_capacity(meta, 0)?,
+            links: Table::empty(meta),
+            windows: Table::empty(meta),
+            remotes: Table::empty(meta),
             segments: Segments::new(),
             unannounced: false,
             shuttings: 0,
@@ -96,6 +89,11 @@ impl<S: System> ShmDriver<S> {
         view(&self.listings.as_ref()?.1).get(slot.index())
     }
 
+    #[inline]
+    fn link(&self, index: usize) -> Option<&Link<S>> {
+        self.links.get(index)?.as_ref()
+    }
+
     fn fail(&mut self, peer: PeerSlot, error: Error) {
         if let Some(Some(link)) = self.links.get_mut(peer.index()) {
             link.fail(error, &mut self.shuttings);
@@ -105,7 +103,8 @@ impl<S: System> ShmDriver<S> {
     /// Sends each peer whatever of ours it lacks.
     fn announce(&mut self, links: core::ops::Range<usize>) {
         let Some((listings, _)) = &self.listings else { return };
-        for link in self.links[links].iter_mut().flatten().filter(|link| link.failure.is_none()) {
+        let links = self.links.get_mut(links).unwrap_or_default();
+        for link in links.iter_mut().flatten().filter(|link| link.failure.is_none()) {
             match link.announce(&mut self.system, listings, &self.segments) {
                 Ok(all_sent) => self.unannounced |= !all_sent,
                 Err(error) => link.fail(error, &mut self.shuttings),
@@ -114,6 +113,7 @@ impl<S: System> ShmDriver<S> {
     }
 
     /// Counts a window in an arena, whose buffer the caller holds. Returns the arena's label.
+    #[expect(unsafe_code)]
     fn enter(&mut self, sharing: Sharing) -> Result<u64> {
         // SAFETY: the buffer keeps its arena and source alive.
         let (label, is_new) =
@@ -156,73 +156,8 @@ impl<S: System> ShmDriver<S> {
         if core::mem::take(&mut self.unannounced) {
             self.announce(0..self.links.len());
         }
-        let due = |coarse, every: Duration| self.system.now_ns(coarse) + every.as_nanos() as u64;
+        let due = |coarse, every: Nanos| self.system.now_ns(coarse).saturating_add(every);
         self.news_due_ns = [due(false, FLUSH_NEWS_EVERY), due(true, NEWS_EVERY)];
-    }
-
-    /// # Safety
-    ///
-    /// The piece has not been finished.
-    #[inline]
-    unsafe fn perform(&mut self, piece: &Piece) -> Result<Fate> {
-        if piece.op() == Op::Flush {
-            // Pairs with the target's own Acquire: our copies have left this processor.
-            fence(Ordering::SeqCst);
-            // A flush on a connected link ends here, so no sleep follows that needs the wake-up.
-            let link = self.links.get(piece.peer().index()).and_then(Option::as_ref);
-            self.armed &= link.is_none_or(|link| link.outbox.is_none());
-            self.read_news_if_due(false);
-        }
-        let Some(Some(link)) = self.links.get_mut(piece.peer().index()) else {
-            return Err(peer_gone());
-        };
-        if let Some(error) = link.failure {
-            return Err(error);
-        }
-        if !matches!(piece.op(), Op::Flush | Op::Notify(_)) {
-            let Some(Some(remote)) = self.remotes.get_mut(piece.remote().index()) else {
-                return Err(peer_gone());
-            };
-            let Some(reach) = remote.resolve(link)? else { return Ok(Fate::Later) };
-            // SAFETY: it is the window that the piece names; the rest is the caller's duty.
-            if let Some(value) = unsafe { reach.perform(piece, &mut self.system) }? {
-                return Ok(Fate::Fetched(value));
-            }
-        }
-        let Some(outbox) = &link.outbox else { return Ok(Fate::Later) };
-        match piece.op() {
-            Op::Put | Op::Get | Op::FetchAdd(_) | Op::CompareSwap { .. } => return Ok(Fate::Done),
-            Op::Flush | Op::Notify(_) if outbox.door.0.is_closed() => return Err(peer_gone()),
-            Op::Flush => return Ok(Fate::Done),
-            Op::Read | Op::Write | Op::Sync | Op::SyncData => return Err(Op::NOT_FOR_PEERS),
-            Op::Signal(_) => outbox.signal(&mut link.sent),
-            Op::Notify(value) => {
-                link.blocked = !outbox.notify(&mut link.sent, value);
-                if link.blocked {
-                    return Ok(Fate::Later);
-                }
-            }
-        }
-        if outbox.target_asleep.0.needs_waking() {
-            self.system.wake(piece.peer());
-        }
-        Ok(Fate::Done)
-    }
-
-    #[inline(always)]
-    fn outbox(&mut self, peer: PeerSlot) -> Option<(&Mailbox, &mut Sent)> {
-        let link = self.links.get_mut(peer.index())?.as_mut()?;
-        Some((link.outbox.as_ref()?, &mut link.sent))
-    }
-
-    /// Stores news in a peer's mailbox, and wakes it if it is asleep.
-    #[inline(always)]
-    fn tell(&mut self, peer: PeerSlot, store: impl FnOnce(&Mailbox, &mut Sent)) {
-        let Some((outbox, sent)) = self.outbox(peer) else { return };
-        store(outbox, sent);
-        if outbox.target_asleep.0.needs_waking() {
-            self.system.wake(peer);
-        }
     }
 
     fn set_asleep(&self, asleep: bool) {
@@ -235,6 +170,7 @@ impl<S: System> ShmDriver<S> {
     }
 }
 
+#[expect(unsafe_code)]
 // SAFETY:
 // - Pieces are copied inside `start`, within their ranges, before they are finished.
 // - Peers reach a window only through `Direct::visit`, after checking the token against our own
@@ -256,20 +192,20 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn open(&mut self, peer: PeerSlot, address: &mut Section<'_>) -> Result<()> {
-        self.links.grow_to(peer.index());
+        self.links.grow_to(peer.index())?;
         self.system.listen(peer, address)
     }
 
     fn connect(&mut self, peer: PeerSlot, address: &[u8]) -> Result<()> {
         let link = Link::new(&mut self.system, peer)?;
         self.system.connect(peer, address)?;
-        self.links[peer.index()] = Some(link);
+        *self.links.grow_to(peer.index())? = Some(link);
         self.announce(peer.index()..peer.index() + 1);
         Ok(())
     }
 
     fn close(&mut self, peer: PeerSlot) -> bool {
-        if let Some(link) = &mut self.links[peer.index()]
+        if let Some(Some(link)) = self.links.get_mut(peer.index())
             && !self.system.is_inherited()
         {
             link.fail(peer_gone(), &mut self.shuttings);
@@ -279,7 +215,7 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
                 return false;
             }
         }
-        self.links[peer.index()] = None;
+        self.links.get_mut(peer.index()).and_then(Option::take);
         self.system.close(peer);
         true
     }
@@ -305,7 +241,8 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
             None => (UNMAPPED, window.start().expose_provenance().get()),
         };
         let key = window.key as usize;
-        *self.windows.grow_to(window.slot.index()) = Exposed { key, segment, ..Exposed::default() };
+        *self.windows.grow_to(window.slot.index())? =
+            Exposed { key, segment, ..Exposed::default() };
         let place = Place { segment, offset, bytes: window.buf.len(), rights: window.rights };
         self.listing(window.slot).inspect(|listing| listing.open(key, &place));
         self.announce(0..self.links.len());
@@ -313,27 +250,7 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn revoke(&mut self, window: WindowSlot) -> bool {
-        if self.system.is_inherited() {
-            return true;
-        }
-        let slot = window.index();
-        if self.windows[slot].shut_at.is_none() {
-            self.listing(window).inspect(|listing| Door::shut_gate(&listing.gate));
-            self.shuttings += 1;
-        }
-        let shut_at = *self.windows[slot].shut_at.get_or_insert(self.shuttings);
-        let Exposed { key, segment, links_cleared, .. } = self.windows[slot];
-        let mut links = links_cleared..self.links.len();
-        match links.find(|&link| !self.has_left(link, Some((slot, key)), shut_at)) {
-            Some(inside) => {
-                self.windows[slot].links_cleared = inside;
-                false
-            }
-            None => {
-                self.segments.leave(segment);
-                true
-            }
-        }
+        self.system.is_inherited() || self.advance_revoke(window).is_some()
     }
 
     fn import(&mut self, claim: &Claim, token: &[u8]) -> Result<()> {
@@ -345,46 +262,23 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
         let mut remote = Imported { claim: *claim, listing, reach: None };
         // What the token refers to was sent before the token existed, so one look usually finds it.
         for has_looked in [false, true] {
-            let Some(link) = &self.links[claim.peer.index()] else { return Err(peer_gone()) };
+            let link = self.link(claim.peer.index()).ok_or_else(peer_gone)?;
             link.failure.map_or(Ok(()), Err)?;
             if remote.resolve(link)?.is_some() || has_looked {
                 break;
             }
             self.read_news();
         }
-        *self.remotes.grow_to(claim.slot.index()) = Some(remote);
+        *self.remotes.grow_to(claim.slot.index())? = Some(remote);
         Ok(())
     }
 
     fn release(&mut self, remote: RemoteSlot) {
-        self.remotes[remote.index()] = None;
+        self.remotes.get_mut(remote.index()).and_then(Option::take);
     }
 
     fn start(&mut self, work: &mut Work<'_>) {
-        self.read_news_if_due(true);
-        let mut has_looked = false;
-        while let Some(piece) = work.next() {
-            // SAFETY: the piece has just been taken.
-            match unsafe { self.perform(&piece) } {
-                Ok(Fate::Done) => work.reports().finish(piece.id(), Ok(piece.bytes())),
-                Ok(Fate::Fetched(value)) => work.reports().fetched(piece.id(), value),
-                Ok(Fate::Later) => {
-                    work.reports().put_back(piece.id());
-                    let is_blocked =
-                        self.links[piece.peer().index()].as_ref().is_some_and(|link| link.blocked);
-                    if is_blocked || core::mem::replace(&mut has_looked, true) {
-                        return;
-                    }
-                    self.read_news();
-                }
-                Err(error) => {
-                    if error.kind() == ErrorKind::PeerLost {
-                        self.fail(piece.peer(), error);
-                    }
-                    work.reports().finish(piece.id(), Err(error));
-                }
-            }
-        }
+        self.perform_all(work);
     }
 
     fn poll(&mut self, reports: &mut Reports<'_>) {
@@ -392,7 +286,8 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
         if self.barrier_wanted {
             self.pay_for_barrier();
         }
-        let (earlier, later) = self.links.split_at_mut(self.first_link);
+        let first = self.first_link.min(self.links.len());
+        let (earlier, later) = self.links.split_at_mut(first);
         let wants_signals = reports.0.wants_signals;
         for links in [later, earlier] {
             for link in links.iter_mut().flatten().filter(|link| link.has_news(wants_signals)) {
@@ -411,7 +306,7 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
         self.armed = true;
         self.set_asleep(true);
         Sleeper::fence_before_sleep();
-        self.unannounced.then_some(NEWS_EVERY)
+        self.unannounced.then_some(Duration::from_nanos(NEWS_EVERY))
     }
 
     fn disarm(&mut self) {
@@ -423,7 +318,8 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
     }
 
     fn direct(&mut self, remote: RemoteSlot) -> Poll<Option<Direct>> {
-        let Some(Imported { reach: Some(reach), listing, .. }) = &self.remotes[remote.index()]
+        let Some(Some(Imported { reach: Some(reach), listing, .. })) =
+            self.remotes.get(remote.index())
         else {
             return Poll::Pending;
         };

@@ -3,6 +3,7 @@
 //! Invariant: a `Reach` with a segment lies within that writable mapping, and is as long as the
 //! token claimed. The queue keeps every piece within that claim. One with no segment has an
 //! address in the peer, which only the system follows.
+#![expect(unsafe_code)]
 
 use core::num::NonZero;
 use core::ptr::{self, NonNull};

@@ -1,5 +1,4 @@
 //! The arenas that a queue has exposed windows in, each sent whole to its peers.
-#![deny(unsafe_code)]
 
 use crate::{Result, error};
 
@@ -50,8 +49,8 @@ impl<O> Segments<O> {
     }
 
     pub(super) fn leave(&mut self, label: u64) {
-        if label != UNMAPPED {
-            self.0[label as usize % MAX_SEGMENTS].windows -= 1;
+        if let Some(segment) = self.0.iter_mut().find(|segment| segment.label == label) {
+            segment.windows -= 1;
         }
     }
 

@@ -1,4 +1,5 @@
 //! What the shared-memory driver needs from an operating system.
+#![expect(unsafe_code)]
 
 use core::ptr::NonNull;
 

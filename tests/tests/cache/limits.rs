@@ -122,3 +122,24 @@ fn impossible_settings_are_refused() {
     }
     assert_error(Cache::builder(mock::METADATA).watched().build(), Unsupported, &["explicit"]);
 }
+
+#[test]
+fn a_pool_and_two_caches_on_one_budget_take_a_devices_keys_from_each_other() {
+    let (own, budget) = (Own::new(4), Budget::new(METADATA, usize::MAX).unwrap());
+    let device = MockDevice::new().max_keys(4);
+    let [mut first, mut second] =
+        [(); 2].map(|()| Rig::on(device.clone(), |it| it.budget(&budget)));
+    let arena = Arena::builder(METADATA, MockSource::new()).budget(&budget).device(&first.handle);
+    let pool = arena.region_bytes(page()).build().unwrap().pool(page()).build().unwrap();
+    (0..4).for_each(|at| drop(own.pages(&mut first.reader, at, 1).unwrap()));
+    let held = own.pages(&mut second.reader, 0, 1).unwrap();
+    assert_eq!(first.cache.stats().entries, 3);
+    let blocks = [(); 3].map(|()| pool.alloc().unwrap());
+    assert_error(pool.alloc(), Exhausted, &["keys"]);
+    assert_error(own.pages(&mut first.reader, 0, 1), Exhausted, &["keys"]);
+    drop(blocks);
+    own.pages(&mut first.reader, 0, 1).unwrap();
+    assert!(second.is_registered(&held));
+    assert_eq!((pool.stats().blocks, budget.pinned_bytes()), (0, 2 * page()));
+    assert_eq!((first.cache.trim(), second.cache.trim()), (page(), 0));
+}

@@ -57,7 +57,7 @@ fn what_is_no_range_is_refused() {
 #[test]
 fn invalidating_or_trimming_released_memory_returns_every_count_at_once() {
     let ends: [fn(&Cache, &Own); 2] =
-        [|cache, own| cache.invalidate(own.start, own.bytes), |cache, _| cache.trim()];
+        [|cache, own| cache.invalidate(own.start, own.bytes), |cache, _| _ = cache.trim()];
     for end in ends {
         let budget = Budget::new(METADATA, 1 << 30).unwrap();
         let (own, mut rig) = (Own::new(8), Rig::new(|it| it.budget(&budget)));
@@ -138,7 +138,7 @@ fn a_held_registration_never_ends_while_other_threads_evict_invalidate_and_trim(
         for _ in 0..10_000 {
             let offset = rng.usize(..30 * page());
             match rng.u32(..200) {
-                0 => cache.trim(),
+                0 => _ = cache.trim(),
                 1..10 => cache.invalidate(own.start.wrapping_add(offset), page()),
                 _ => {}
             }

@@ -70,3 +70,14 @@ fn threads_that_compete_for_a_budget_never_exceed_it_and_never_deadlock() {
     });
     assert_eq!(budget.pinned_bytes(), 0);
 }
+
+#[test]
+fn trimming_an_arena_counts_what_its_own_pools_and_heaps_gave_back() {
+    let budget = Budget::new(METADATA, usize::MAX).unwrap();
+    let [arena, other] =
+        [(); 2].map(|()| small_arena(&MockSource::new()).budget(&budget).build().unwrap());
+    let (pools, heap) = ([&arena, &other].map(|it| it.pool(64).build().unwrap()), arena.heap());
+    pools.iter().for_each(|pool| drop(pool.alloc().unwrap()));
+    heap.as_ref().unwrap().alloc(2 * REGION, 8).unwrap();
+    assert_eq!((arena.trim(), arena.trim(), budget.pinned_bytes()), (3 * REGION, 0, REGION));
+}

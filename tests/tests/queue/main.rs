@@ -10,6 +10,7 @@ mod conformance;
 mod faults;
 mod mixed;
 mod model;
+mod outsiders;
 mod refusals;
 mod ring;
 mod shortcuts;
