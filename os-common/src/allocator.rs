@@ -8,6 +8,8 @@ use allocator_api2::alloc::{AllocError, Allocator};
 use rdmem_core::Heap;
 
 /// A [`Heap`] for the collections of `allocator-api2` 0.2, such as hashbrown's.
+///
+/// That version is part of rdmem's API: a later one would be served beside it, not in its place.
 #[derive(Clone, Debug)]
 pub struct HeapAllocator(Heap);
 

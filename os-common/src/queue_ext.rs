@@ -1,26 +1,16 @@
-//! The methods of a queue that take or give the standard library's types.
+//! The methods of a queue that take the standard library's types.
 #![expect(unsafe_code)]
 
 #[cfg(unix)]
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd};
 #[cfg(windows)]
-use std::os::windows::io::{AsHandle, AsRawHandle, RawHandle};
+use std::os::windows::io::{AsHandle, AsRawHandle};
 use std::path::Path;
 
 use rdmem_core::{FileBuilder, Queue};
 
-/// What a [`Queue`] has only with an operating system.
+/// Opens a [`Queue`]'s files by the standard library's types.
 pub trait QueueExt: sealed::Sealed {
-    /// The descriptor that your own epoll can watch for reading, after [`Queue::arm`]. The queue
-    /// owns it. A queue whose waiter has no handle gives `None`.
-    #[cfg(unix)]
-    fn wait_fd(&self) -> Option<RawFd>;
-
-    /// The manual-reset event that your own loop can wait for, after [`Queue::arm`]. The queue
-    /// owns it, and resets it in `arm`. A queue whose waiter has no handle gives `None`.
-    #[cfg(windows)]
-    fn wait_event(&self) -> Option<RawHandle>;
-
     /// Starts to open a file. On Windows its path must be valid Unicode.
     fn file<'a>(&'a mut self, path: &'a (impl AsRef<Path> + ?Sized)) -> FileBuilder<'a>;
 
@@ -34,16 +24,6 @@ pub trait QueueExt: sealed::Sealed {
 }
 
 impl QueueExt for Queue {
-    #[cfg(unix)]
-    fn wait_fd(&self) -> Option<RawFd> {
-        self.wait_handle().map(|handle| handle.0 as RawFd)
-    }
-
-    #[cfg(windows)]
-    fn wait_event(&self) -> Option<RawHandle> {
-        self.wait_handle().map(|handle| handle.0 as RawHandle)
-    }
-
     fn file<'a>(&'a mut self, path: &'a (impl AsRef<Path> + ?Sized)) -> FileBuilder<'a> {
         self.file_by_bytes(path.as_ref().as_os_str().as_encoded_bytes())
     }

@@ -14,7 +14,7 @@ use crate::files::{self, FixedBuffers};
 use crate::os::random;
 use crate::sockets::{Settings, Sockets};
 #[cfg(feature = "verbs")]
-use crate::verbs::{Nic, Rail, Route, Verbs};
+use crate::verbs::{Nic, Route, Verbs};
 use crate::{METADATA, Pages, SystemWaiter};
 
 /// The ways in which this process will reach its peers. `Display` shows what was chosen.
@@ -38,18 +38,18 @@ impl Transports {
     /// | `auto` | `shm`, and `verbs` if that can be opened |
     pub fn open(names: &str) -> Result<Self> {
         let wanted = Wanted::parse(names, &["verbs"])?;
-        let mut this = Self { has_shm: wanted.has_shm, ..Self::none()? };
+        let mut this = Self::without_rails(&wanted)?;
         wanted.open_rails(|text| this.add_rail(text))?;
         Ok(this)
     }
 
-    fn none() -> Result<Self> {
+    fn without_rails(wanted: &Wanted) -> Result<Self> {
         Ok(Self {
-            has_shm: false,
+            has_shm: wanted.has_shm,
             shm: Settings::default(),
+            fixed: FixedBuffers::new()?,
             #[cfg(feature = "verbs")]
             routes: Vec::new(),
-            fixed: FixedBuffers::new()?,
         })
     }
 
@@ -108,22 +108,20 @@ impl Transports {
 
 #[cfg(feature = "verbs")]
 impl Transports {
-    /// Opens verbs alone, over 1 to 8 rails.
-    pub fn verbs(rails: impl IntoIterator<Item = Rail>) -> Result<Self> {
-        let mut this = Self::none()?;
-        rails.into_iter().try_for_each(|rail| this.add_route(rail.route()?))?;
+    /// As [`open`](Self::open), over NICs that you have opened or adopted: one for each rail that
+    /// `names` has, in order.
+    pub fn open_with<'a>(names: &str, nics: impl IntoIterator<Item = &'a Nic>) -> Result<Self> {
+        let (wanted, nics) = (Wanted::parse(names, &["verbs"])?, Vec::from_iter(nics));
         rdmem_core::ensure!(
-            !this.routes.is_empty(),
+            wanted.rails.len() == nics.len(),
             InvalidInput,
-            "verbs needs a rail; give it one"
+            "{} NICs were given for {} rails; write `verbs` once for each",
+            nics.len(),
+            wanted.rails.len()
         );
+        let (mut this, mut nics) = (Self::without_rails(&wanted)?, nics.into_iter());
+        wanted.open_rails(|text| this.add_route(Route::parse(text, nics.next(), &this.routes)?))?;
         Ok(this)
-    }
-
-    /// Adds shared memory, which peers on this machine then use.
-    #[must_use]
-    pub fn with_shm(self) -> Self {
-        Self { has_shm: true, ..self }
     }
 
     /// The NIC of each rail.
@@ -136,7 +134,7 @@ impl Transports {
     }
 
     fn add_rail(&mut self, text: &str) -> Result<()> {
-        self.add_route(Route::parse(text, &self.routes)?)
+        self.add_route(Route::parse(text, None, &self.routes)?)
     }
 
     fn add_route(&mut self, route: Route) -> Result<()> {

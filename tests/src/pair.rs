@@ -33,12 +33,12 @@ impl Transport {
     fn open(self) -> ([Transports; 2], ArenaBuilder<Pages>) {
         #[cfg(feature = "verbs")]
         if self.is_nic() {
-            use rdmem::verbs::{Nic, Rail};
+            use rdmem::verbs::Nic;
             let names = Nic::names().unwrap();
             let [first, second] = [0, 1].map(|index| Nic::open(&names[index]).unwrap());
-            let count = if self == Self::Striped { 2 } else { 1 };
-            let open =
-                |nics: [&Nic; 2]| Transports::verbs(nics.map(Rail::new).into_iter().take(count));
+            let (text, count) =
+                if self == Self::Striped { ("verbs,verbs", 2) } else { ("verbs", 1) };
+            let open = |nics: [&Nic; 2]| Transports::open_with(text, nics.into_iter().take(count));
             let nets = [[&first, &second], [&second, &first]].map(|nics| open(nics).unwrap());
             let arena = nets[0].arena().device(second.device());
             return (nets, arena);

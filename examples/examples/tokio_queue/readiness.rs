@@ -1,7 +1,7 @@
 //! Lets tokio sleep until an armed queue has news. This is all that differs between systems.
 
 use anyhow::{Context, Result};
-use rdmem::{Queue, QueueExt};
+use rdmem::Queue;
 
 const NO_HANDLE: &str = "the queue has no wait handle; build it with `SystemWaiter`";
 
@@ -24,7 +24,8 @@ mod linux {
     impl Readiness {
         pub(crate) fn of(queue: &Queue) -> Result<Self> {
             // SAFETY: the queue keeps the descriptor open, and is borrowed until we have a copy.
-            let fd = unsafe { BorrowedFd::borrow_raw(queue.wait_fd().context(NO_HANDLE)?) };
+            let fd =
+                unsafe { BorrowedFd::borrow_raw(queue.wait_handle().context(NO_HANDLE)?.0 as _) };
             let fd = fd.try_clone_to_owned()?;
             // SAFETY: an `OwnedFd` keeps one descriptor open for as long as it lives.
             Ok(Self(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?))
@@ -63,8 +64,9 @@ mod windows {
     impl Readiness {
         pub(crate) fn of(queue: &Queue) -> Result<Self> {
             // SAFETY: the queue keeps the event open, and is borrowed until we have a copy.
-            let event =
-                unsafe { BorrowedHandle::borrow_raw(queue.wait_event().context(NO_HANDLE)?) };
+            let event = unsafe {
+                BorrowedHandle::borrow_raw(queue.wait_handle().context(NO_HANDLE)?.0 as _)
+            };
             let (event, ready) = (event.try_clone_to_owned()?, Arc::new(Notify::new()));
             let context = Arc::as_ptr(&ready).cast_mut().cast();
             // SAFETY: `drop` waits for the last call of `wake` before `ready` is freed.

@@ -58,17 +58,17 @@ unsafe impl Adapter for Verbs {
     type Endpoint = Endpoint;
 
     fn traits(&self) -> Traits {
-        let first = &self.routes[0].rail;
+        let first = &self.routes[0];
         let longest = self.routes.iter().map(|route| route.port.max_message_bytes as usize);
         Traits {
             name: "verbs",
             id: 2,
             max_message_bytes: longest.min().unwrap_or_default(),
-            atomics: first.nic.domain.limits.atomic_cap != IBV_ATOMIC_NONE,
-            atomics_mix: first.nic.domain.limits.atomic_cap == IBV_ATOMIC_GLOB,
+            atomics: first.nic().domain.limits.atomic_cap != IBV_ATOMIC_NONE,
+            atomics_mix: first.nic().domain.limits.atomic_cap == IBV_ATOMIC_GLOB,
             renames_memory: true,
-            connect_limit: first.connect_limit,
-            stall_limit: first.stall_limit,
+            connect_limit: first.settings.connect_limit,
+            stall_limit: first.settings.stall_limit,
         }
     }
 

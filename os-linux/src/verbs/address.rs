@@ -85,10 +85,10 @@ impl End {
                 flow_label: 0,
                 sgid_index: route.gid.index,
                 hop_limit: 255,
-                traffic_class: route.rail.traffic_class,
+                traffic_class: route.settings.traffic_class,
             },
             dlid: self.lid,
-            sl: route.rail.service_level,
+            sl: route.settings.service_level,
             is_global: is_global.into(),
             port_num: route.port.number,
             ..Default::default()

@@ -30,16 +30,11 @@ struct Exported {
 }
 
 impl DmaBuf {
-    /// Takes over the descriptor.
+    /// Takes over the descriptor. The arena's `max_bytes` can be its size at most.
     pub fn new(fd: OwnedFd) -> Result<Self> {
         let bytes = seek(&fd, SeekFrom::End(0))
             .or_error(error!(InvalidInput, "the descriptor has no size: {os}; pass a dma-buf"))?;
         Ok(Self(Arc::new(Exported { fd, bytes: bytes as usize, base: AtomicUsize::new(0) })))
-    }
-
-    /// Its size, for the arena's `max_bytes`.
-    pub fn size_bytes(&self) -> usize {
-        self.0.bytes
     }
 
     /// Where a buffer starts in the dma-buf, if it is from this source's arena.

@@ -105,7 +105,7 @@ impl Endpoint {
                 max_dest_rd_atomic: pair.domain.max_reads(),
                 max_rd_atomic: limits.max_qp_init_rd_atom.min(end.reads.into()).max(1) as u8,
                 timeout: route.timeout_code,
-                retry_cnt: route.rail.retries,
+                retry_cnt: route.settings.retries,
                 // Credits see to it that a receive is there, once the peer has greeted us.
                 min_rnr_timer: 12,
                 rnr_retry: 6,

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rdmem::{Queue, QueueExt};
+use rdmem::Queue;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
@@ -101,7 +101,8 @@ pub fn cpu_time() -> Duration {
 
 /// Sleeps as the user's own loop would after `arm`. False means that nothing ended the sleep.
 pub fn sleep_on(queue: &Queue, limit: Duration) -> bool {
-    let mut it = libc::pollfd { fd: queue.wait_fd().unwrap(), events: libc::POLLIN, revents: 0 };
+    let fd = queue.wait_handle().unwrap().0 as _;
+    let mut it = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
     // SAFETY: it is one valid entry.
     unsafe { libc::poll(&raw mut it, 1, limit.as_millis() as i32) != 0 }
 }

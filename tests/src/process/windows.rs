@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::windows::io::{AsHandle, AsRawHandle, FromRawHandle, OwnedHandle};
 use std::time::Duration;
 
-use rdmem::{Queue, QueueExt};
+use rdmem::Queue;
 use windows_sys::Wdk::System::SystemInformation::NtQuerySystemInformation;
 use windows_sys::Win32::Foundation::{FILETIME, HANDLE, INVALID_HANDLE_VALUE, WAIT_OBJECT_0};
 use windows_sys::Win32::Storage::FileSystem::PIPE_ACCESS_DUPLEX;
@@ -126,7 +126,7 @@ pub fn cpu_time() -> Duration {
 
 /// Sleeps as the user's own loop would after `arm`. False means that nothing ended the sleep.
 pub fn sleep_on(queue: &Queue, limit: Duration) -> bool {
-    let event = queue.wait_event().unwrap();
+    let event = queue.wait_handle().unwrap().0 as HANDLE;
     // SAFETY: the queue keeps the handle open.
     unsafe { WaitForSingleObject(event, limit.as_millis() as u32) == WAIT_OBJECT_0 }
 }

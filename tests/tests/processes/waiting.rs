@@ -22,8 +22,7 @@ fn sleep(queue: &Queue, way: usize) -> impl Fn(&Queue) -> bool + use<> {
     use rustix::event::epoll::{self, EventFlags};
     let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
     // SAFETY: the queue, which owns it, outlives this call.
-    let fd =
-        unsafe { std::os::fd::BorrowedFd::borrow_raw(rdmem::QueueExt::wait_fd(queue).unwrap()) };
+    let fd = unsafe { std::os::fd::BorrowedFd::borrow_raw(queue.wait_handle().unwrap().0 as _) };
     let flags = [EventFlags::IN, EventFlags::IN | EventFlags::ET][way];
     epoll::add(&set, fd, epoll::EventData::new_u64(0), flags).unwrap();
     move |_| {

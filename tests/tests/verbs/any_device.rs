@@ -1,7 +1,7 @@
 //! What holds on the machine's first two devices, whatever they are, and only for verbs.
 
 use rdmem::mock::connect;
-use rdmem::verbs::{Nic, Rail};
+use rdmem::verbs::Nic;
 use rdmem::{ErrorKind::*, Rights, Transports};
 use rdmem_tests::{assert_error, done};
 
@@ -19,8 +19,11 @@ fn a_buffer_has_its_keys_on_eight_domains_one_of_them_adopted() {
         nics.push(Nic::adopt(owner.raw_pd()).unwrap());
     }
     assert_eq!((nics[7].name(), nics[7].raw_context()), (owner.name(), owner.raw_context()));
-    let net = Transports::verbs(nics.iter().map(Rail::new)).unwrap().with_shm();
-    assert_error(Transports::verbs(vec![Rail::new(&owner); 9]), InvalidInput, &["8"]);
+    let net = Transports::open_with(&format!("shm{}", ",verbs".repeat(8)), &nics).unwrap();
+    assert_error(Transports::open_with(&["verbs"; 9].join(","), [&owner; 9]), InvalidInput, &["8"]);
+    assert_error(Transports::open_with("verbs", &nics), InvalidInput, &["8 NICs", "1 rails"]);
+    let other_name = format!("verbs:{}", names[1]);
+    assert_error(Transports::open_with(&other_name, [&owner]), InvalidInput, &["another device"]);
     let (mut side, mut other) = (Side::over(&net), Side::new(&text("", 0, "")));
     let buf = side.pool.alloc().unwrap();
     let handles = nics.iter().map(|nic| buf.registration(nic.device()).unwrap().handle);
@@ -28,7 +31,7 @@ fn a_buffer_has_its_keys_on_eight_domains_one_of_them_adopted() {
     let (_, window, remote) = other.reach(&mut side, 4096);
     other.assert_put_arrives(&window, remote, 1);
     drop((buf, window, side, net, nics));
-    Side::over(&Transports::verbs([Rail::new(&owner)]).unwrap()).expose(8);
+    Side::over(&Transports::open_with("verbs", [&owner]).unwrap()).expose(8);
 }
 
 #[test]

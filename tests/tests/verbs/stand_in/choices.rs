@@ -163,7 +163,7 @@ fn a_dma_buf_is_registered_by_offset_as_a_local_side_and_as_a_window() {
         let builder =
             || Arena::builder(METADATA, source.clone()).device(net.nics().next().unwrap().device());
         assert_error(builder().build(), InvalidInput, &["16384", "max_bytes"]);
-        let arena = builder().max_bytes(source.size_bytes()).region_bytes(8192).build().unwrap();
+        let arena = builder().max_bytes(16384).region_bytes(8192).build().unwrap();
         assert_error(builder().max_bytes(4096).build(), InvalidInput, &["already"]);
         let (pool, mut side, mut other) =
             (arena.pool(64).build().unwrap(), Side::over(&net), Side::over(&net));
