@@ -28,7 +28,8 @@ suite_soak() {
 }
 
 soak_part_shm() {
-    "$soak" shm "$((is_short ? 20 : 1200))" "$soak_seed"
+    # It gives way to a guest that runs beside it.
+    nice "$soak" shm "$((is_short ? 20 : 1200))" "$soak_seed"
 }
 
 soak_part_verbs() {

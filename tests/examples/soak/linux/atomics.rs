@@ -43,13 +43,15 @@ impl Worker {
         old: Option<u16>,
         word: Option<u64>,
     ) {
-        let Some(found) = word.map(|word| (word >> self.field_shift()) as u16) else { return };
-        assert_eq!(found, old.unwrap_or(found), "a wrong result of a fetch-add");
+        let found = word.map(|word| (word >> self.field_shift()) as u16);
         let link = self.links.iter_mut().flatten().find(|link| Some(link.session) == session);
         if let Some(far) = link.and_then(|link| link.far.as_mut()).filter(|_| old.is_none()) {
-            far.field = Field::Holds(found);
+            far.field = found.map_or(Field::Unknown, Field::Holds);
         }
-        self.desk.count(Tally::FetchAdds);
+        if let Some((found, old)) = found.zip(old) {
+            assert_eq!(found, old, "a wrong result of a fetch-add");
+            self.desk.count(Tally::FetchAdds);
+        }
     }
 
     /// One in four expects a wrong value, and must change nothing.

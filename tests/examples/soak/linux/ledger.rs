@@ -133,6 +133,10 @@ impl Worker {
             Err((ErrorKind::DeadlinePassed, _)) if entry.terms.deadline.is_some() => {
                 self.desk.count(Tally::DeadlinePassed);
             }
+            // The models go on, since it has acted.
+            Err((ErrorKind::Device, _)) if is_atomic && self.member.settings.is_verbs => {
+                self.desk.count(Tally::UnansweredAtomics);
+            }
             // We have disconnected.
             Err((ErrorKind::Cancelled, _)) if entry.terms.session.is_some() && !is_linked => {}
             Err((_, error)) => self.excuse(error, entry.terms.session, is_to_lease(&entry.work)),

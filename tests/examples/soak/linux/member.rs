@@ -75,7 +75,8 @@ impl Member {
         // Small regions and few entries, so that growth, trimming and eviction never cease.
         let arena = net.arena().region_bytes(256 << 10).budget(&budget).build().unwrap();
         let pool = |bytes| arena.pool(bytes).build().unwrap();
-        let (cache, is_watched) = (net.cache().budget(&budget).max_entries(48), number % 2 == 0);
+        let (cache, is_watched) =
+            (net.cache().budget(&budget).max_entries(48), number.is_multiple_of(2));
         Self {
             pools: [pool(1024), pool(16 << 10)],
             heap: arena.heap().unwrap(),

@@ -107,7 +107,7 @@ impl Supervisor {
     }
 
     fn pause(&mut self) {
-        let most_ms = 1 << self.rng.u32(..=10);
+        let most_ms = if self.settings.is_verbs { 8 } else { 1 } << self.rng.u32(..=10);
         sleep(Duration::from_millis(self.rng.u64(..most_ms)));
     }
 

@@ -26,11 +26,13 @@ tallies! {
     HangUps, LossesReported, Stops, Kills, KillsWhileStopped,
     // Connections that neither side ended: over a NIC, by a revoked key or by lost packets.
     Breaks,
+    // Atomics whose old value Soft-RoCE has lost.
+    UnansweredAtomics,
 }
 
 impl Tally {
     /// Whether a run in which this never happens has failed.
     pub(super) fn is_required(self) -> bool {
-        self != Self::Breaks
+        !matches!(self, Self::Breaks | Self::UnansweredAtomics)
     }
 }
