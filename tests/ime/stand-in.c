@@ -62,7 +62,7 @@ static void *perform(void *argument)
 
 static int submit(struct ime_aiocb *block, int is_write)
 {
-    if (block->flags || block->unknown[99] || block->iovcnt < 1 || block->iovcnt > 1024)
+    if (block->flags || block->unknown[99] || block->iovcnt < 1 || block->iovcnt > IME_IOV_MAX)
         abort();
     struct job *job = malloc(sizeof *job);
     *job = (struct job){block, is_write, ++turns};

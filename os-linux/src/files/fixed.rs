@@ -10,10 +10,11 @@ use std::sync::{Arc, Mutex, Weak};
 use io_uring::IoUring;
 use rdmem_core::driver::Piece;
 use rdmem_core::{Device, DeviceHandle, LocalKey, Registration, RemoteKey, Result, Span};
+use rdmem_os_common::{lock, outside_global_heap};
 
 use crate::METADATA;
 use crate::fork::Birth;
-use rdmem_os_common::lock;
+use crate::placing::is_steered;
 
 /// The kernel's limits.
 const PLACES: usize = 16_384;
@@ -59,7 +60,8 @@ impl Ring {
         // the kernel keeps the old pages, and the flag keeps us from naming them.
         let updated =
             unsafe { self.ring.submitter().register_buffers_update(place as u32, &[buffer], None) };
-        // Relaxed: a buffer reaches the driver, and a ring is first used, only after this.
+        // Relaxed, with no partner: whatever hands a buffer of the region to the driver orders this
+        // before the load in `place_of`. A new ring is first used by the thread that has filled it.
         pinned.store(updated.is_ok() && bytes > 0, Ordering::Relaxed);
     }
 
@@ -90,10 +92,17 @@ impl FixedBuffers {
             (0..if has_table { PLACES } else { 0 }).map(|_| AtomicBool::new(false)).collect();
         let ring = Arc::new(Ring { ring, pinned });
         if has_table {
-            let mut regions = lock(&self.tables.0);
-            regions.places.iter().enumerate().for_each(|(place, &region)| ring.set(place, region));
-            regions.rings.retain(|ring| ring.strong_count() > 0);
-            regions.rings.push(Arc::downgrade(&ring));
+            // A global heap that grew under this lock could need it to register.
+            outside_global_heap(|| {
+                let mut regions = lock(&self.tables.0);
+                regions
+                    .places
+                    .iter()
+                    .enumerate()
+                    .for_each(|(place, &region)| ring.set(place, region));
+                regions.rings.retain(|ring| ring.strong_count() > 0);
+                regions.rings.push(Arc::downgrade(&ring));
+            });
         }
         ring
     }
@@ -110,7 +119,11 @@ impl Regions {
 // its parent's rings alone.
 unsafe impl Device for Tables {
     unsafe fn register(&self, span: &Span) -> Result<Registration> {
-        if self.1.is_inherited() || span.bytes > MAX_BUFFER_BYTES || !span.writable {
+        // Pinning moves pages off a node of movable memory. A ring can come after the arena's last
+        // check of its placement, and is not worth failing that check for.
+        let can_pin =
+            span.bytes <= MAX_BUFFER_BYTES && span.writable && !is_steered(span.start.addr().get());
+        if self.1.is_inherited() || !can_pin {
             return Ok(Registration::default());
         }
         let mut regions = lock(&self.0);

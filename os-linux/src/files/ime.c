@@ -52,6 +52,11 @@ int rdmem_ime_submit(struct request *request, int is_write, int fd, struct iovec
     request->answer = answer;
     request->block.fd = fd;
     request->block.iov = segments;
+#ifdef IME_IOV_MAX
+    /* The transfer is then short, and the queue offers the rest again. */
+    if (count > IME_IOV_MAX)
+        count = IME_IOV_MAX;
+#endif
     request->block.iovcnt = count;
     request->block.file_offset = offset;
     request->block.complete_cb = completed;

@@ -22,7 +22,7 @@ use super::opening::flags_of;
 use super::segments::Segments;
 use super::{EventFd, report};
 use crate::fork::Birth;
-use crate::os::{OrError, check};
+use crate::os::{OrError, block_signals, check};
 
 type Answer = unsafe extern "C" fn(*mut c_void, c_int, isize);
 
@@ -53,8 +53,10 @@ pub(super) struct Ime {
     /// IME keeps pointers into a request, so each has its own allocation.
     #[expect(clippy::vec_box)]
     spare: Vec<Box<Request>>,
-    /// Whether IME had no room for a piece, and so must be asked again soon.
+    /// Whether IME has refused a piece since `arm`. Nothing says when it has room again.
     is_congested: bool,
+    /// Whether the queue has been told that it may sleep until the bell rings.
+    relies_on_bell: bool,
 }
 
 struct Request {
@@ -83,16 +85,19 @@ impl Out {
     }
 }
 
+/// IME's codes have either sign, and `Errno` takes only the kernel's range.
+fn errno_of(code: c_int) -> Errno {
+    match code.unsigned_abs() {
+        code @ 1..4096 => Errno::from_raw_os_error(code as i32),
+        _ => Errno::IO,
+    }
+}
+
 /// # Safety
 ///
 /// `context` is a request that was submitted, and this is its one completion.
 unsafe extern "C" fn completed(context: *mut c_void, error: c_int, bytes: isize) {
-    let errno = Errno::from_raw_os_error(if error == 0 {
-        libc::EIO
-    } else {
-        error.unsigned_abs().min(4095) as i32
-    });
-    let answer = usize::try_from(bytes).ok().filter(|_| error == 0).ok_or(errno);
+    let answer = usize::try_from(bytes).ok().filter(|_| error == 0).ok_or(errno_of(error));
     if let Some(request) = NonNull::new(context.cast()) {
         Out(request).answer(answer);
     }
@@ -123,8 +128,14 @@ impl Ime {
         let raw = NonNull::from(Box::leak(request));
         let code = if count == 0 {
             let out = Out(raw);
-            let sync = move || out.answer(check(rdmem_ime_sync(fd).max(-1)).map(|_| 0));
-            std::thread::Builder::new().spawn(sync).map_or(libc::EAGAIN, |_| 0)
+            let sync = move || {
+                block_signals();
+                out.answer(check(rdmem_ime_sync(fd).max(-1)).map(|_| 0));
+            };
+            std::thread::Builder::new()
+                .name("rdmem-sync".into())
+                .spawn(sync)
+                .map_or(libc::EAGAIN, |_| 0)
         } else {
             let (is_write, offset) = ((piece.op() == Op::Write).into(), piece.offset() as i64);
             // SAFETY: the block, the list and the segments stay until the answer has been taken.
@@ -144,7 +155,7 @@ impl Ime {
         Ok((code != 0).then(|| {
             // SAFETY: nobody has taken it.
             self.spare.push(unsafe { Box::from_raw(raw.as_ptr()) });
-            Errno::from_raw_os_error(code)
+            errno_of(code)
         }))
     }
 }
@@ -182,7 +193,7 @@ unsafe impl Driver for Ime {
             Unsupported,
             "IME was started before this process was forked; fork before opening an `ime:` path"
         );
-        // SAFETY: the path is a string.
+        // SAFETY: the path ends in a zero, and IME has been started.
         let fd = unsafe { rdmem_ime_open(path.as_ptr(), flags_of(mode).bits() as c_int) };
         self.files.insert(slot, check(fd.max(-1)).or_error(cannot_open())?);
         Ok(Some(FileInfo::default()))
@@ -206,6 +217,8 @@ unsafe impl Driver for Ime {
                 Ok(None) => {}
                 Ok(Some(errno)) => {
                     self.is_congested = true;
+                    // The sleep then ends at once, and the next `arm` sets a limit.
+                    self.answers().filter(|_| self.relies_on_bell).inspect(|it| it.bell.ring());
                     return report(work.reports(), &piece, Err(errno));
                 }
                 Err(error) => work.reports().finish(piece.id(), Err(error)),
@@ -227,13 +240,14 @@ unsafe impl Driver for Ime {
         self.answers().map(|answers| answers.bell.wait_handle())
     }
 
-    /// The poll that follows may find IME full, with nothing of ours out to wake us.
     fn arm(&mut self) -> Option<Duration> {
         self.answers()?.arm();
-        Some(Duration::from_millis(if std::mem::take(&mut self.is_congested) { 1 } else { 100 }))
+        self.relies_on_bell = !std::mem::take(&mut self.is_congested);
+        (!self.relies_on_bell).then_some(Duration::from_millis(1))
     }
 
     fn disarm(&mut self) {
+        self.relies_on_bell = false;
         self.answers().inspect(|answers| answers.disarm());
     }
 }

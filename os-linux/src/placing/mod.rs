@@ -23,6 +23,7 @@ use rustix::param::page_size;
 use crate::headroom;
 pub use machine::Machine;
 use nodes::spare_on;
+pub(crate) use numa::is_steered;
 pub(crate) use overlay::Overlay;
 
 /// What a placement comes to on this machine, and the file that it needs.

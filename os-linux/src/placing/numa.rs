@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use crate::os::check;
 
 const MPOL_PREFERRED_MANY: c_int = 5;
+const MPOL_F_ADDR: usize = 2;
 /// The bits of a `NodeSet`, and one more, because the kernel reads one fewer than it is told.
 const MAX_NODE: usize = size_of::<NodeSet>() * 8 + 1;
 const PAGES_AT_ONCE: usize = 512;
@@ -35,16 +36,28 @@ pub(super) fn steer(range: &Range<usize>, nodes: NodeSet, interleave: bool) -> R
     }
 }
 
-/// The nodes that this thread is bound to, as by `numactl --membind`.
-pub(super) fn bound_nodes() -> Option<NodeSet> {
+/// The mode and the nodes of this thread's policy, or else of the mapping that has `address`.
+fn policy(address: Option<usize>) -> Option<(c_int, NodeSet)> {
     let (mut mode, mut nodes): (c_int, _) = (0, NodeSet::default());
     let mask = nodes.words().as_mut_ptr();
-    // SAFETY: the kernel writes one `int`, and `MAX_NODE - 1` bits, which `nodes` has.
+    let (address, flags) = address.map_or((0, 0), |address| (address, MPOL_F_ADDR));
+    // SAFETY: the kernel writes one `int`, and `MAX_NODE - 1` bits, which `nodes` has. It only looks
+    // the address up.
     let status = unsafe {
-        libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, mask, MAX_NODE, 0usize, 0usize)
+        libc::syscall(libc::SYS_get_mempolicy, &raw mut mode, mask, MAX_NODE, address, flags)
     };
     let mode = mode & !(libc::MPOL_F_STATIC_NODES | libc::MPOL_F_NUMA_BALANCING);
-    (status == 0 && mode == libc::MPOL_BIND).then_some(nodes)
+    (status == 0).then_some((mode, nodes))
+}
+
+/// The nodes that this thread is bound to, as by `numactl --membind`.
+pub(super) fn bound_nodes() -> Option<NodeSet> {
+    policy(None).filter(|(mode, _)| *mode == libc::MPOL_BIND).map(|(_, nodes)| nodes)
+}
+
+/// Whether the mapping that has `address` has been steered to nodes.
+pub(crate) fn is_steered(address: usize) -> bool {
+    policy(Some(address)).is_some_and(|(mode, _)| mode != libc::MPOL_DEFAULT)
 }
 
 /// Asks for the node of each page, and gives `visit` a batch of addresses and their nodes at a

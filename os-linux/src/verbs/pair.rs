@@ -39,28 +39,24 @@ impl QueuePair {
         let post_send =
             post_send.ok_or(error!(Unsupported, "the RDMA device cannot send; name another"))?;
         let (send_cq, recv_cq) = (queue.as_ptr(), queue.as_ptr());
-        let mut wish =
-            ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type: kind, ..Default::default() };
-        // No query gives the inline limit, so we ask for less until the device agrees.
-        let raw = loop {
+        let create = |max_inline_data| {
+            let cap = ibv_qp_cap { max_inline_data, ..cap };
+            let mut wish =
+                ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type: kind, ..Default::default() };
             // SAFETY: the domain and the completion queue are live, and of one context.
-            match made(unsafe { (domain.library.ibv_create_qp)(domain.pd.as_ptr(), &raw mut wish) })
-            {
-                Err(Errno::INVAL) if wish.cap.max_inline_data > 0 => {
-                    wish.cap = ibv_qp_cap {
-                        max_inline_data: wish.cap.max_inline_data.saturating_sub(16),
-                        ..cap
-                    };
-                }
-                raw => break raw,
-            }
+            let raw = unsafe { (domain.library.ibv_create_qp)(domain.pd.as_ptr(), &raw mut wish) };
+            made(raw).map(|raw| (raw, wish.cap.max_inline_data))
         };
+        // No query gives the inline limit, so we ask for less until the device agrees.
+        let wishes = (1..=cap.max_inline_data).rev().step_by(16).chain([0]);
+        let created = wishes.map(create).find(|it| *it != Err(Errno::INVAL));
         let failed = error!(
             Device,
             "the NIC cannot make a queue pair: {os}; have fewer peers, or name another device"
         );
-        let raw = locking(raw, 128 * cap.max_send_wr as usize, failed)?;
-        let granted = wish.cap.max_inline_data.min(cap.max_inline_data) as usize;
+        let (raw, granted) =
+            locking(created.unwrap_or(Err(Errno::INVAL)), 128 * cap.max_send_wr as usize, failed)?;
+        let granted = granted.min(cap.max_inline_data) as usize;
         Ok((Self { raw, post_send, domain: Arc::clone(domain), first_packet }, granted))
     }
 

@@ -155,3 +155,39 @@ unsafe impl Watcher for Monitor {
         self.log.get(number)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::{c_int, c_ulong, c_void};
+    use std::sync::atomic::AtomicUsize;
+
+    use linux_raw_sys::ioctl::UFFDIO_WRITEPROTECT;
+
+    use super::*;
+
+    /// The probes of `is_settled` so far.
+    static PROBES: AtomicUsize = AtomicUsize::new(0);
+
+    /// Stands in for the C library's, and answers the second probe as Linux 5.14 does.
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int {
+        let forgets = request == UFFDIO_WRITEPROTECT.into() && PROBES.fetch_add(1, SeqCst) == 1;
+        // SAFETY: our caller has the same duties, and `errno` is this thread's.
+        unsafe {
+            if forgets {
+                *libc::__errno_location() = libc::EINVAL;
+                return -1;
+            }
+            libc::syscall(libc::SYS_ioctl, fd, request, argument) as c_int
+        }
+    }
+
+    #[test]
+    fn a_kernel_that_forgets_the_second_of_two_pending_events_is_refused() {
+        let error = Monitor::start().err().unwrap().to_string();
+        if PROBES.load(SeqCst) == 0 && std::env::var_os("RDMEM_NO_SKIPS").is_none() {
+            return eprintln!("skipped: {error}");
+        }
+        assert!(error.contains("5.15") && Monitor::start().is_ok(), "{error}");
+    }
+}

@@ -4,6 +4,8 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+#define IME_IOV_MAX 300
+
 struct ime_aiocb {
     intptr_t user_context;
     void (*complete_cb)(struct ime_aiocb *block, int error, ssize_t bytes);

@@ -126,6 +126,19 @@ fn regions_become_fixed_buffers_as_the_arena_grows_as_far_as_memlock_allows_and_
     });
 }
 
+#[test]
+#[ignore = "needs io_uring and root; `tests/run files` runs it"]
+fn no_ring_pins_an_arena_that_is_placed_on_a_node() {
+    alone(|| {
+        let net = rdmem::Transports::open("shm").unwrap();
+        let arena = |text: &str| net.arena().placement(text.parse().unwrap()).build().unwrap();
+        let bufs = ["default", "node=0"].map(|it| arena(it).heap().unwrap().alloc(2 << 20, 1));
+        let mut queue = net.queue().build().unwrap();
+        queue.file("/dev/null").via("uring").open().unwrap();
+        assert_eq!((bufs.iter().flatten().count(), pinned_kib()), (2, 2048));
+    });
+}
+
 fn a_forked_child_leaves_its_parents_requests_alone(driver: &'static str) {
     alone(|| {
         let mut rig = Rig::new(driver);
@@ -139,6 +152,24 @@ fn a_forked_child_leaves_its_parents_requests_alone(driver: &'static str) {
             assert_eq!(bytes_of(own.queue.read(buf, file.at(0)).run().unwrap()), b"abc");
         });
         assert!(bytes_of(done(&mut inherited.unwrap())) == pattern(1, 5000));
+    });
+}
+
+/// The stand-in interrupts its 209th request, and then refuses it after the queue has been armed.
+#[test]
+#[cfg(feature = "ime")]
+fn a_sleeper_is_woken_when_ime_has_refused_its_only_request() {
+    alone(|| {
+        let mut rig = Rig::new("ime");
+        let file = rig.file(b"a", BOTH);
+        for _ in 0..300 {
+            rig.queue.read(rig.buf(&[0]), file.at(0)).submit().unwrap();
+            until(|| {
+                let may_sleep = rig.queue.arm().unwrap();
+                assert!(!may_sleep || rdmem_tests::process::sleep_on(&rig.queue, LIMIT));
+                rig.queue.poll()
+            });
+        }
     });
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdmem::{ErrorKind::*, FileMode, QueueExt};
-use rdmem_tests::process::{alone, status_kib};
+use rdmem_tests::process::{alone, assert_idle, status_kib};
 use rdmem_tests::{assert_error, assert_in_guest, done, pattern};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -15,6 +15,7 @@ crate::over_drivers!(all:
     a_file_size_limit_gives_a_true_count_and_no_signal,
     a_device_that_is_full_fails_writes_and_a_failed_sync_stays_failed,
     a_million_pieces_need_memory_only_for_the_window,
+    an_idle_wait_with_an_open_file_is_one_sleep,
     #[ignore = "needs the guest; `tests/run guest` runs it"]
     a_full_disk_gives_a_true_count,
 );
@@ -89,6 +90,12 @@ fn a_million_pieces_need_memory_only_for_the_window(driver: &'static str) {
         // A window of full lists is 2 MiB, and the lists of all the pieces would be 16.
         assert!(status_kib("VmHWM:") < before + 6000 && rig.on_disk() == [7; 1 << 20]);
     });
+}
+
+fn an_idle_wait_with_an_open_file_is_one_sleep(driver: &'static str) {
+    let mut rig = Rig::new(driver);
+    rig.file(b"", BOTH);
+    assert_idle(1..6, || assert_error(rig.queue.wait(Duration::from_secs(1)), TimedOut, &[]));
 }
 
 fn a_full_disk_gives_a_true_count(driver: &'static str) {
