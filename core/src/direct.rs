@@ -15,12 +15,11 @@
 
 use core::hint::cold_path;
 use core::ptr::NonNull;
-use core::sync::atomic::compiler_fence;
 
-use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
+use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering, compiler_fence, fence};
 
 /// The owner's barrier takes milliseconds, so only a heavily used window is worth it.
-const FENCED_VISITS: u32 = 1 << 16;
+const FENCED_VISITS: u32 = if cfg!(loom) { 1 } else { 1 << 16 };
 
 /// Windows whose slots are equal modulo this share a count, which at worst costs a barrier.
 const BUCKETS: usize = if cfg!(loom) { 2 } else { 256 };

@@ -13,7 +13,7 @@ suite_files() {
     with_ime_stand_in
     passes 1 cargo test -p rdmem-tests --features ime --test files -- --include-ignored \
         --skip past_2_gib --skip a_full_disk
-    ignored rdmem-examples command each_driver_copies
+    passes 1 cargo test -p rdmem-examples --features ime --test command -- --ignored each_driver
 }
 
 suite_large() {

@@ -16,7 +16,6 @@
 #![expect(unsafe_code)]
 
 use core::ptr::NonNull;
-use core::sync::atomic::compiler_fence;
 
 use super::body::Body;
 use super::entries::Entry;
@@ -24,7 +23,7 @@ use super::{Access, FIRST_ENTRY};
 use crate::buf::Home;
 use crate::meta::{Shared, Table};
 use crate::sync::Apart;
-use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
+use crate::sync::atomic::{AtomicU32, AtomicUsize, Ordering, compiler_fence, fence};
 use crate::{Arena, DeviceHandle, Registration, Result};
 
 const FREE: u32 = 0;

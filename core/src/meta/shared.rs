@@ -9,7 +9,7 @@ use core::mem::{ManuallyDrop, offset_of};
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use crate::sync::atomic::{AtomicUsize, Ordering, fence};
+use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::{Metadata, Refused, Result, StaticSource};
 
 /// Where a count that `mem::forget` has driven past `isize::MAX` is held: far from wrapping.
@@ -123,7 +123,8 @@ impl<T: ?Sized> Drop for Shared<T> {
         if self.inner().count.fetch_sub(1, Ordering::Release) != 1 {
             return;
         }
-        fence(Ordering::Acquire);
+        // Acquire pairs with that Release. A fence would do, but ThreadSanitizer does not see one.
+        self.inner().count.load(Ordering::Acquire);
         let (meta, layout) = (self.inner().meta, Layout::for_value(self.inner()));
         // SAFETY: this was the last pointer, and `new` allocated the memory with this layout.
         unsafe {

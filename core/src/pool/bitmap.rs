@@ -250,26 +250,5 @@ mod tests {
 }
 
 #[cfg(all(test, loom))]
-mod models {
-    use super::*;
-    use crate::mock::METADATA;
-    use std::sync::Arc;
-
-    #[test]
-    fn a_free_that_races_with_a_search_stays_in_the_summary() {
-        for second in [5, 6] {
-            loom::model(move || {
-                // Three levels, with stale summary bits above word 2.
-                let bitmap = Arc::new(Bitmap::new(METADATA, 8).unwrap());
-                bitmap.put(Bits::one(4));
-                bitmap.take(2, 1);
-                let other = Arc::clone(&bitmap);
-                let freeing = loom::thread::spawn(move || other.put(Bits::one(second)));
-                bitmap.search(0);
-                bitmap.search(0);
-                freeing.join().unwrap();
-                assert_eq!(bitmap.search(0), Some(second / BITS));
-            });
-        }
-    }
-}
+#[path = "../models/bitmap.rs"]
+mod models;

@@ -223,3 +223,7 @@ pub(super) fn view<T: Control>(mapping: &impl super::Mapping) -> &[T] {
     // that any contents, changing at any time, are valid.
     unsafe { core::slice::from_raw_parts(memory.cast().as_ptr(), memory.len() / size_of::<T>()) }
 }
+
+#[cfg(all(test, loom))]
+#[path = "../models/mailbox.rs"]
+mod models;

@@ -7,7 +7,6 @@
 
 use core::num::NonZero;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicU64, Ordering};
 
 use super::layout::Place;
 use super::link::{Link, MailboxMapping};
@@ -16,6 +15,7 @@ use super::{Mapping, System};
 use crate::direct::Direct;
 use crate::driver::{Claim, Op, Piece};
 use crate::meta::Shared;
+use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::{Error, Result, ensure, error, racy};
 
 pub(super) struct Imported<M> {

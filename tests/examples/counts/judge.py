@@ -12,7 +12,7 @@ BASELINE = Path(__file__).with_name("baseline.txt")
 TOLERANCE = 1.1
 ALLOCATOR = re.compile(r"^fn=(malloc|calloc|realloc|\w*memalign|aligned_alloc)\b", re.MULTILINE)
 # A queue looks for dead peers once in 10 ms, which is far less than a call in this many operations.
-LOOK = {"epoll_pwait", "getpid"}
+LOOK = {"epoll_pwait"}
 OPERATIONS_PER_LOOK = 100
 
 
