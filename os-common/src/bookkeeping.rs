@@ -1,5 +1,5 @@
 //! Where rdmem keeps its bookkeeping.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::NonNull;

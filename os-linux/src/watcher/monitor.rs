@@ -31,14 +31,12 @@ use crate::os::OrError;
 /// Those of `Monitor::try_out`: a move gives two, and an unmap one.
 const TRIAL_EVENTS: usize = 3;
 
-/// The stores to `reading` pair with the load in `settled`, and the store to `proved` with the load
-/// in `start`. A system call orders the rest.
+/// The store to `proved` pairs with the load in `start`. A system call orders the rest.
 pub(crate) struct Monitor {
     uffd: Userfault,
     maps: Maps,
     /// Whether the kernel was seen to report pending events as `Userfault::is_settled` expects.
     proved: AtomicBool,
-    reading: AtomicBool,
     log: Log,
 }
 
@@ -71,9 +69,9 @@ pub(crate) fn shared() -> Result<&'static Monitor> {
 impl Monitor {
     /// Starts the thread, and tests it on a page: the kernel does not promise what we rely on.
     fn start() -> Result<Arc<Self>> {
-        let (proved, reading) = Default::default();
+        let proved = AtomicBool::new(false);
         let (uffd, maps) = (Userfault::open()?, Maps::open()?);
-        let monitor = Arc::new(Self { uffd, maps, proved, reading, log: Log::new() });
+        let monitor = Arc::new(Self { uffd, maps, proved, log: Log::new() });
         let theirs = Arc::clone(&monitor);
         let thread = std::thread::Builder::new().name("rdmem-watcher".into());
         thread.spawn(move || theirs.run()).map_err(|_| {
@@ -130,11 +128,7 @@ impl Monitor {
 
     /// Logs the next event, if there is one. After a failure, nothing is ever settled.
     fn read(&self) -> bool {
-        self.reading.store(true, SeqCst);
-        let Ok(event) = self.uffd.read() else { return false };
-        event.into_iter().for_each(|range| self.log.push(range));
-        self.reading.store(false, SeqCst);
-        true
+        self.log.record(|| self.uffd.read())
     }
 }
 
@@ -148,7 +142,7 @@ unsafe impl Watcher for Monitor {
     }
 
     fn settled(&self) -> Option<usize> {
-        (self.uffd.is_settled() && !self.reading.load(SeqCst)).then(|| self.log.count())
+        self.uffd.is_settled().then(|| self.log.settled())?
     }
 
     fn event(&self, number: usize) -> Range<usize> {
