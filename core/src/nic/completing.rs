@@ -4,7 +4,7 @@ use super::adapter::{Adapter, Completion};
 use super::control::{ORDER_MARK, Spot};
 use super::link::{CREDITS, Link, Phase};
 use super::rail::{Sequel, Sort};
-use super::sending::Message;
+use super::sending::{Message, unanswered_mark};
 use crate::driver::Reports;
 use crate::{Error, Result, ensure, error};
 
@@ -87,6 +87,14 @@ impl<A: Adapter> Link<A> {
             let word = || u64::from_ne_bytes(self.control.read(Spot::word(number)));
             match (sequel, failure) {
                 (Sequel::Finish(piece, bytes), None) => reports.finish(piece, Ok(bytes as usize)),
+                (Sequel::Fetched(piece), None) if word() == unanswered_mark(number) => {
+                    let lost = error!(
+                        Device,
+                        "the atomic has acted, but the NIC has lost its old value, as Soft-RoCE can \
+                         when packets are lost; flush between a put and an atomic"
+                    );
+                    reports.finish(piece, Err(lost));
+                }
                 (Sequel::Fetched(piece), None) => {
                     reports.fetched(
                         piece,

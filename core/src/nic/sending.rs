@@ -19,6 +19,13 @@ const RESERVED: u32 = 4;
 /// The most that a piece takes: a small put, word by word, on a device with too little inline room.
 const PLACES_PER_PIECE: u32 = Queue::MAX_SMALL_PUT_BYTES as u32 / 8;
 
+/// What an atomic's word holds until the old value arrives. Soft-RoCE can report success without
+/// one, when it takes the acknowledgement of a repeated write for the answer. The mark differs with
+/// the order, so that no value in a window is always mistaken for it.
+pub(super) fn unanswered_mark(number: u32) -> u64 {
+    (u64::from(number) + 1).wrapping_mul(0xd6e1_93a7_5b2c_48f5)
+}
+
 /// What one side sends the other: a kind and a value, each of 4 little-endian bytes.
 #[derive(Clone, Copy)]
 pub(super) enum Message {
@@ -118,7 +125,8 @@ impl<A: Adapter> Link<A> {
                 "the peer's NIC has no atomics; use puts and notifications"
             );
             sequel = Sequel::Fetched(piece.id());
-            link.chain_word(adapter, verb, &[0; 8], remote(0));
+            let mark = unanswered_mark(link.rails[0].posted.wrapping_add(1));
+            link.chain_word(adapter, verb, &mark.to_ne_bytes(), remote(0));
             Ok(())
         };
         match piece.op() {

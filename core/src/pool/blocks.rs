@@ -101,7 +101,7 @@ impl Blocks {
     }
 
     /// Takes up to `most` blocks from the word that `find` offers, until it offers none.
-    #[inline]
+    #[inline(always)]
     fn take_where(&self, most: usize, find: impl Fn() -> Option<usize>) -> Option<Bits> {
         loop {
             let word = find()?;
@@ -113,7 +113,7 @@ impl Blocks {
     }
 
     /// Takes from 1 to `most` blocks, at or after word `from` if it can. Lock-free.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_quickly(&self, from: usize, most: usize) -> Option<Bits> {
         self.take_where(most, || self.free.find(from))
     }

@@ -31,7 +31,6 @@ fn operations_allocate_nothing_and_call_the_system_only_to_look_for_dead_peers()
         // Where the clock cannot be read in user space, that is a system call too.
         allow_only_calls(&[
             libc::SYS_epoll_pwait,
-            libc::SYS_getpid,
             libc::SYS_clock_gettime,
             libc::SYS_exit_group,
         ]);

@@ -1,6 +1,7 @@
 //! Tests on the guest's Soft-RoCE devices. They change its network, so they run nowhere else.
 
 use std::process::Command;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rdmem_linux::verbs::DmaBuf;
@@ -158,6 +159,26 @@ fn every_operation_gives_the_right_bytes_once_under_five_percent_loss() {
         let event = other.queue.wait(LIMIT).unwrap();
         assert!(matches!(event, Event::Notified { value, .. } if value == round as u32));
     }
+}
+
+#[test]
+#[ignore = "needs the guest; `tests/run guest` runs it"]
+fn an_atomic_whose_answer_is_lost_acts_once_and_never_gives_a_wrong_value() {
+    let [mut side, mut other] = ["verbs:rxe0:timeout=30ms", "verbs:rxe1"].map(Side::new);
+    let (peer, _window, remote) = side.reach(&mut other, 4096);
+    let counter = other.queue.expose(other.pool.alloc().unwrap(), Rights::ATOMIC).unwrap();
+    let word = side.queue.import(peer, counter.token()).unwrap().at(0);
+    counter.atomic_u64(0).unwrap().store(1, Ordering::SeqCst);
+    guest_shell("tc qdisc add dev veth1 root netem loss 20%");
+    let _mend = Finally("tc qdisc del dev veth1 root");
+    for round in 1..=200 {
+        side.queue.put_small(b"before", remote.at(0)).unwrap();
+        match side.queue.fetch_add(word, 1).run().unwrap().fetched() {
+            Ok(old) => assert_eq!(old, round),
+            lost => assert_error(lost, Device, &["old value"]),
+        }
+    }
+    assert_eq!(counter.atomic_u64(0).unwrap().load(Ordering::SeqCst), 201);
 }
 
 /// Soft-RoCE counts retries for a whole run of packets, so a long put can use them up.
