@@ -7,8 +7,8 @@ suite_panics() {
     local link=(cargo rustc -q --release --locked) strict=(-- -Clink-arg=-zdefs) output
     cargo fmt --check
     cargo clippy -q --release --locked -- -D warnings
-    ! output=$("${link[@]}" --features planted "${strict[@]}" 2>&1) && [[ $output == *a_panic_is_reachable* ]] ||
-        fail "a planted panic went unseen: $output"
+    output=$("${link[@]}" --features planted "${strict[@]}" 2>&1) || true
+    [[ $output == *"undefined symbol: a_panic_is_reachable"* ]] || fail "a planted panic went unseen: $output"
     "${link[@]}" "${strict[@]}" ||
         fail "a panic is reachable; link without -zdefs, and find the callers of core::panicking with objdump -dlC"
     echo "no panic is reachable from $(size "$CARGO_TARGET_DIR"/release/*.so | awk 'END { print $1 }') bytes of code"
