@@ -8,6 +8,7 @@ extern crate rdmem_windows as rdmem;
 pub mod counting;
 mod pair;
 pub mod process;
+pub mod rig;
 mod side;
 
 use std::fmt::Debug;
