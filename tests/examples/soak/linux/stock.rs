@@ -187,8 +187,8 @@ impl Stock {
 
     pub(super) fn trim(&mut self) {
         match self.rng.u8(..5) {
-            0 => self.member.arena.trim(),
-            1 => self.member.cache.trim(),
+            0 => _ = self.member.arena.trim(),
+            1 => _ = self.member.cache.trim(),
             2 => _ = self.member.heap.trim(),
             3 => self.magazine.drain(),
             _ => _ = self.member.pools[self.rng.usize(..2)].trim(),
