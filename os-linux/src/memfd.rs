@@ -105,3 +105,20 @@ impl Drop for Mapping {
         unsafe { munmap(self.0.as_ptr().cast(), self.0.len()) }.ok();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_could_shrink_is_not_mapped_and_ours_cannot() {
+        let unsealed = memfd_create(c"test", MemfdFlags::ALLOW_SEALING).unwrap();
+        for fd in [unsealed, tempfile::tempfile().unwrap().into()] {
+            ftruncate(&fd, 4096).unwrap();
+            assert!(Mapping::new(&fd, true).unwrap_err().to_string().contains("not sealed"));
+        }
+        let ours = create(4096).unwrap();
+        assert_eq!(ftruncate(&ours, 0), Err(rustix::io::Errno::PERM));
+        Mapping::new(&ours, true).unwrap();
+    }
+}

@@ -435,7 +435,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *wish)
 {
     LOCKED;
     if (wish->cap.max_inline_data > (is(pd->context, "cramped") ? 0 : 64))
-        return errno = EINVAL, NULL;
+        return wish->cap.max_inline_data = 128, errno = EINVAL, NULL; /* a provider may round it first */
     struct pair *p = make(sizeof *p);
     if (!p)
         return NULL;

@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use std::net::IpAddr;
 use std::{mem, ptr, slice};
 
-use rdmem_core::{Result, error};
+use rdmem_core::{Result, ensure, error};
 use windows_sys::Win32::Networking::WinSock::{
     AF_INET, AF_INET6, SOCKET_ADDRESS, WSAENOBUFS, WSAPROTOCOL_INFOW, WSAStartup, WSCEnumProtocols,
     WSCGetProviderPath,
@@ -57,7 +57,7 @@ fn installed() -> Result<Vec<(Called<Vec<u16>>, GUID)>> {
     if let Some(path) = std::env::var_os(VARIABLE).filter(|path| !path.is_empty()) {
         return Ok(vec![(Ok(wide(&path)), GUID::default())]);
     }
-    let ids = providers_in(&catalog().or_error(failed)?);
+    let ids = providers_in(&catalog().or_error(failed)?)?;
     Ok(ids.into_iter().map(|id| (path_of(&id), id)).collect())
 }
 
@@ -81,25 +81,33 @@ fn catalog() -> Called<Vec<WSAPROTOCOL_INFOW>> {
     }
 }
 
-/// Each once, though it has an entry for each family of addresses.
-fn providers_in(catalog: &[WSAPROTOCOL_INFOW]) -> Vec<GUID> {
+/// Each once, though it has an entry for each family of addresses. It fails if there are only
+/// some of version 1.
+fn providers_in(catalog: &[WSAPROTOCOL_INFOW]) -> Result<Vec<GUID>> {
     // Guaranteed delivery and order, messages, and data with a connection; hidden, and NetworkDirect.
     const SERVICES: u32 = 0x8E;
     const FLAGS: u32 = 0x14;
     let is_provider = |entry: &&WSAPROTOCOL_INFOW| {
         (entry.dwServiceFlags1 & SERVICES, entry.dwProviderFlags & FLAGS) == (SERVICES, FLAGS)
-            && entry.iVersion == spi::VERSION as i32
             && [AF_INET, AF_INET6].map(i32::from).contains(&entry.iAddressFamily)
             && (entry.iSocketType, entry.iProtocol, entry.iProtocolMaxOffset) == (-1, 0, 0)
     };
     let fields = |id: &GUID| (id.data1, id.data2, id.data3, id.data4);
     let mut ids: Vec<GUID> = Vec::new();
-    for entry in catalog.iter().filter(is_provider) {
+    let of_version =
+        |version| catalog.iter().filter(is_provider).filter(move |it| it.iVersion == version);
+    for entry in of_version(spi::VERSION as i32) {
         if !ids.iter().any(|id| fields(id) == fields(&entry.ProviderId)) {
             ids.push(entry.ProviderId);
         }
     }
-    ids
+    ensure!(
+        !ids.is_empty() || of_version(1).next().is_none(),
+        Unsupported,
+        "this machine's NetworkDirect providers have only version 1 of the interface, and rdmem needs \
+         version 2; update the NIC's driver, or use the transport `shm`"
+    );
+    Ok(ids)
 }
 
 fn path_of(id: &GUID) -> Called<Vec<u16>> {
@@ -207,7 +215,12 @@ mod tests {
             entry(9, |it| it.iAddressFamily = 23),
             entry(2, |it| it.iAddressFamily = 23),
         ];
-        assert_eq!(providers_in(&catalog).iter().map(|id| id.data1).collect::<Vec<_>>(), [2, 9]);
+        let ids = |entries| {
+            providers_in(entries).map(|ids| Vec::from_iter(ids.iter().map(|id| id.data1)))
+        };
+        assert_eq!(ids(&catalog).unwrap(), [2, 9]);
+        assert!(ids(&catalog[..1]).unwrap_err().to_string().contains("only version 1"));
+        assert_eq!(ids(&catalog[2..8]).unwrap(), []);
     }
 
     #[test]

@@ -100,6 +100,19 @@ fn a_source_that_cannot_place_refuses_what_is_required_and_reports_what_is_prefe
 }
 
 #[test]
+fn placed_pages_refuse_a_second_reservation() {
+    use rdmem::Source;
+    let (folder, layout) = (tempfile::tempdir().unwrap(), std::alloc::Layout::new::<[u8; MIB]>());
+    for mut pages in PAGES.map(|pages| pages()) {
+        pages.place(&file_in(&folder).parse().unwrap(), MIB).unwrap();
+        let start = pages.reserve(layout).unwrap();
+        assert_error(pages.reserve(layout), InvalidInput, &["one arena"]);
+        // SAFETY: it was reserved so, and is unused.
+        unsafe { pages.release(start, layout) };
+    }
+}
+
+#[test]
 fn a_file_backed_arena_has_no_name_and_gives_back_what_is_trimmed() {
     alone(|| {
         let (folder, descriptors) = (tempfile::tempdir().unwrap(), open_descriptors());
