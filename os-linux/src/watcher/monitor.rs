@@ -19,14 +19,13 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
 use rdmem_core::{Result, Watcher, ensure, error};
-use rustix::mm::{MremapFlags, mremap_fixed};
 use rustix::param::page_size;
 
 use super::log::Log;
 use super::maps::Maps;
 use super::uffd::Userfault;
 use crate::addresses;
-use crate::os::OrError;
+use crate::os::{OrError, check};
 
 /// Those of `Monitor::try_out`: a move gives two, and an unmap one.
 const TRIAL_EVENTS: usize = 3;
@@ -98,12 +97,13 @@ impl Monitor {
         unsafe {
             watched.inspect_err(|_| addresses::release(first, 2 * page))?;
             let (from, to) = (first.as_ptr().cast(), first.add(page));
-            mremap_fixed(from, page, page, MremapFlags::MAYMOVE, to.as_ptr().cast()).or_error(
-                error!(
-                    Unsupported,
-                    "cannot try userfaultfd out: {os}; allow `mremap`, or use explicit mode"
-                ),
-            )?;
+            // Not rustix's `mremap_fixed`, which passes a wrong flag when it calls the C library.
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            let moved = libc::mremap(from, page, page, flags, to.as_ptr());
+            check(if moved == libc::MAP_FAILED { -1 } else { 0 }).or_error(error!(
+                Unsupported,
+                "cannot try userfaultfd out: {os}; allow `mremap`, or use explicit mode"
+            ))?;
             addresses::release(to, page);
         }
         Ok(())
