@@ -3,14 +3,13 @@
     weaken.py PROGRAM [short | record]
 
 `orderings.txt` names the model that refutes each weakening, or says why none can. `record` brings
-it up to date. Unless `short`, the models get one more preemption, and the excuses are put to the test.
+it up to date. With neither word, it tests the excuses too, and runs the models on more schedules.
 """
 
 import os
 import re
 import subprocess
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +26,7 @@ USE = re.compile(rf"(?:[(,]\s*|(?=\bOrdering::)){ORDERING}")
 NOT_CODE = re.compile(r"""//.*|'"'|"(?:\\[\s\S]|[^"\\])*"|^\s*use [^;]*;""", re.MULTILINE)
 # A finding of loom's, or an assertion of ours. Its limits and its own faults refute nothing.
 FINDING = re.compile(
-    r"^the model panicked at (?:(?:core|os-linux)/.*\n|.*\n\s*(?=Causality violation|deadlock))(.*)",
+    r"^the model panicked at (?:core/(?!src/models/mod\.rs).*\n|.*\n\s*(?=Causality violation|deadlock))(.*)",
     re.MULTILINE,
 )
 
@@ -44,9 +43,11 @@ class Weakening:
 @dataclass(frozen=True)
 class Run:
     model: str
-    seconds: float
     has_passed: bool
     output: str
+
+    def executions(self) -> int:
+        return sum(map(int, re.findall(r"^executions (\d+)", self.output, re.MULTILINE)))
 
     def sites(self) -> dict[str, str]:
         """Each site that it reached, and the program's spelling of that."""
@@ -93,11 +94,10 @@ def weakenings_in(path: Path) -> Iterator[Weakening]:
             yield Weakening(f"{path}:{line}:{column}:{index}", weaker, f"{name} {ordering}>{weaker}")
 
 
-def run(program: str, model: str, deeper: int = 0, weaken: str = "") -> Run:
-    start = time.monotonic()
+def run(program: str, model: str, settings: dict[str, str]) -> Run:
     ended = subprocess.run(
         [program, "--exact", model, "--nocapture"],
-        env=os.environ | {"RDMEM_DEEPER": str(deeper), "RDMEM_WEAKEN": weaken},
+        env=os.environ | settings,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -105,7 +105,7 @@ def run(program: str, model: str, deeper: int = 0, weaken: str = "") -> Run:
         check=False,
     )
     has_passed = ended.returncode == 0 and " 1 passed" in ended.stdout
-    return Run(model, time.monotonic() - start, has_passed, ended.stdout)
+    return Run(model, has_passed, ended.stdout)
 
 
 def short_name(model: str) -> str:
@@ -116,27 +116,29 @@ def refute(program: str, weakening: Weakening, runs: list[Run]) -> str | None:
     """The first of these models that fails with the weakening."""
     for plain in runs:
         if spelling := plain.sites().get(weakening.site):
-            weakened = run(program, plain.model, weaken=f"{spelling}={weakening.weaker}")
+            weakened = run(program, plain.model, {"RDMEM_WEAKEN": f"{spelling}={weakening.weaker}"})
             if FINDING.search(weakened.output):
                 return short_name(plain.model)
     return None
 
 
-def judge(program: str, weakening: Weakening, runs: list[Run], row: str, is_short: bool) -> str | None:
+def judge(program: str, weakening: Weakening, runs: list[Run], row: str, is_trusting: bool) -> str | None:
     """What the weakening's row should say, if a model refutes it or it is excused."""
     excuse = row if row.startswith(EXCUSE) else None
-    if excuse and is_short:
+    if excuse and is_trusting:
         return excuse
-    in_order = sorted(runs, key=lambda it: (short_name(it.model) != row, it.seconds))
-    return refute(program, weakening, in_order) or excuse
+    in_order = sorted(runs, key=lambda it: (short_name(it.model) != row, it.executions()))
+    model = refute(program, weakening, in_order)
+    print(f"{weakening.name}: {model or 'no model'} fails", flush=True)
+    return model or excuse
 
 
-def run_models(pool: ThreadPoolExecutor, program: str, deeper: int) -> list[Run]:
+def run_models(pool: ThreadPoolExecutor, program: str, settings: dict[str, str]) -> list[Run]:
     listed = subprocess.check_output([program, "--list", "models::"], text=True)
     models = re.findall(r"^(\S+): test$", listed, re.MULTILINE)
     runs = []
-    for ended in pool.map(lambda model: run(program, model, deeper), models):
-        print(f"{'ok' if ended.has_passed else 'FAILED':6} {ended.seconds:6.1f} s  {short_name(ended.model)}", flush=True)
+    for ended in pool.map(lambda model: run(program, model, settings), models):
+        print(f"{'ok' if ended.has_passed else 'FAILED':6} {ended.executions():8} executions  {short_name(ended.model)}", flush=True)
         if not ended.has_passed:
             print(re.sub(r"^(reached .*)?\n", "", ended.output, flags=re.MULTILINE))
         runs.append(ended)
@@ -152,13 +154,13 @@ def main(program: str, mode: str = "") -> None:
     header = [line for line in lines if line.startswith("#")]
     rows = dict(line.split(" | ") for line in lines if line not in header)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        runs = run_models(pool, program, 0)
+        runs = run_models(pool, program, {})
         reached = {site for it in runs for site in it.sites() if "/models/" not in site}
         files = {*Path("core/src").rglob("*.rs"), *(Path(site.split(":")[0]) for site in reached)}
         weakenings = [it for path in sorted(files) for it in weakenings_in(path)]
-        verdicts = list(pool.map(lambda it: judge(program, it, runs, rows.get(it.name, ""), mode == "short"), weakenings))
+        verdicts = list(pool.map(lambda it: judge(program, it, runs, rows.get(it.name, ""), bool(mode)), weakenings))
         if not mode:
-            run_models(pool, program, 1)
+            run_models(pool, program, {"RDMEM_THOROUGH": "1"})
 
     unread = reached - {it.site for it in weakenings}
     faults = [f"{site} does not spell its ordering out; write it in the call" for site in sorted(unread)]

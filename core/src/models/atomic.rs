@@ -3,13 +3,15 @@
 //! They also ask more of loom than it does by itself:
 //!
 //! - Dropping a word must follow every access to it, which finds a teardown that is too early.
-//! - loom compares a write only with the word's last access, so a thread's own load hides another
-//!   thread's from it. It never reorders fences either. A store to a `Conflict` makes it try both.
+//! - loom never switches threads at a fence. It also compares a write only with the word's last
+//!   access, so a thread's own load hides another thread's. A store to a `Conflict` makes it try
+//!   both orders: of fences always, and of loads if `RDMEM_THOROUGH` is set.
 //! - A compiler fence pairs with `barrier` and with nothing else.
 #![allow(dead_code, reason = "the core need not use every operation on every type")]
 
 use core::cell::RefCell;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::vec::Vec;
 
 pub(crate) use core::sync::atomic::Ordering;
@@ -18,6 +20,8 @@ use loom::thread::ThreadId;
 
 use super::shadow;
 use super::weaken::ordering;
+
+static IS_THOROUGH: LazyLock<bool> = LazyLock::new(|| std::env::var_os("RDMEM_THOROUGH").is_some());
 
 /// Nobody loads it, so it orders nothing.
 #[derive(Default)]
@@ -33,13 +37,14 @@ macro_rules! atomic {
     ($name:ident $(<$generic:ident>)?, $value:ty $(, $update:ident)*) => {
         pub(crate) struct $name$(<$generic>)? {
             word: real::$name$(<$generic>)?,
-            loads: Conflict,
+            loads: Option<Conflict>,
             is_dropped: bool,
         }
 
         impl$(<$generic>)? $name$(<$generic>)? {
             pub(crate) fn new(value: $value) -> Self {
-                Self { word: real::$name::new(value), loads: Conflict::default(), is_dropped: false }
+                let loads = IS_THOROUGH.then(Conflict::default);
+                Self { word: real::$name::new(value), loads, is_dropped: false }
             }
 
             /// The models' metadata outlasts its release, so the flag can still be read.
@@ -50,7 +55,7 @@ macro_rules! atomic {
 
             #[track_caller]
             pub(crate) fn load(&self, order: Ordering) -> $value {
-                self.loads.touch();
+                self.loads.iter().for_each(Conflict::touch);
                 self.word().load(ordering(0, order))
             }
 
@@ -77,7 +82,7 @@ macro_rules! atomic {
                 failure: Ordering,
                 update: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
-                self.loads.touch();
+                self.loads.iter().for_each(Conflict::touch);
                 self.word().fetch_update(ordering(0, success), ordering(1, failure), update)
             }
 

@@ -10,7 +10,7 @@ use crate::models::{model, spawn};
 fn a_free_that_races_with_a_search_stays_in_the_summary() {
     // In the stale word, and in its neighbour.
     for second in [5, 6] {
-        model(3, move || {
+        model(5, move || {
             // Three levels, with stale summary bits above word 2.
             let bitmap = Arc::new(Bitmap::new(METADATA, 8).unwrap());
             bitmap.put(Bits::one(4));
@@ -28,7 +28,7 @@ fn a_free_that_races_with_a_search_stays_in_the_summary() {
 #[test]
 fn a_free_that_races_with_two_searches_stays_in_the_summary() {
     for second in [5, 6] {
-        model(1, move || {
+        model(2, move || {
             let bitmap = Arc::new(Bitmap::new(METADATA, 8).unwrap());
             bitmap.put(Bits::one(4));
             bitmap.take(2, 1);

@@ -108,7 +108,7 @@ fn hit_and_retire(meta: Metadata, retire: fn(&Cache)) {
     });
 }
 
-const RETIREMENTS: [fn(&Cache); 2] = [|cache| cache.invalidate(PAGE, 1), Cache::trim];
+const RETIREMENTS: [fn(&Cache); 2] = [|cache| cache.invalidate(PAGE, 1), |cache| _ = cache.trim()];
 
 #[test]
 fn a_fenced_hit_that_races_with_retiring_keeps_its_registration_and_leaves_none_behind() {

@@ -16,11 +16,12 @@ mod watcher;
 mod weaken;
 mod window;
 
+use core::sync::atomic::{AtomicUsize, Ordering};
 use std::boxed::Box;
-use std::sync::Once;
-use std::{env, eprintln, panic, process};
+use std::sync::{Arc, Once};
+use std::{eprintln, panic, println, process};
 
-/// Explores every schedule with up to `preemptions` forced switches, and `RDMEM_DEEPER` more.
+/// Explores every schedule with up to `preemptions` forced switches.
 pub(crate) fn model(preemptions: usize, body: impl Fn() + Send + Sync + Clone + 'static) {
     static HOOK: Once = Once::new();
     // Unwinding would run destructors that use loom, after its execution has ended.
@@ -30,16 +31,21 @@ pub(crate) fn model(preemptions: usize, body: impl Fn() + Send + Sync + Clone + 
             process::exit(1);
         }));
     });
-    let deeper = env::var("RDMEM_DEEPER").map_or(0, |more| more.parse().unwrap());
+    let executions = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&executions);
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(preemptions + deeper);
+    builder.preemption_bound = Some(preemptions);
     builder.max_branches = 100_000;
     builder.check(move || {
+        counter.fetch_add(1, Ordering::Relaxed);
         atomic::reset();
         shadow::reset();
         spawn(body.clone()).join().unwrap();
         memory::check_and_reset();
     });
+    let executions = executions.load(Ordering::Relaxed);
+    assert!(executions > 1, "loom saw no race; let the spawning thread be the one that writes");
+    println!("\nexecutions {executions}");
 }
 
 /// A thread with room for a queue on its stack.

@@ -40,7 +40,7 @@ fn a_block_passes_from_owner_to_owner_with_its_writes() {
 
 #[test]
 fn a_block_that_was_freed_before_the_call_is_never_missed() {
-    model(2, || {
+    model(3, || {
         let pool = pool(&MockSource::new(), 6, 6);
         let mut bufs = [(); 6].map(|()| pool.alloc().ok());
         let (theirs, other) = (bufs[4].take(), pool.clone());
@@ -74,7 +74,7 @@ fn magazines_trade_blocks_through_the_pool() {
 
 #[test]
 fn growth_and_trimming_never_take_a_block_that_is_in_use_or_fail_an_allocation() {
-    model(2, || {
+    model(3, || {
         let source = MockSource::new();
         let pool = pool(&source, 0, 2);
         let other = pool.clone();
@@ -91,16 +91,17 @@ fn trimming_follows_the_writes_to_the_blocks_that_it_takes() {
     model(3, || {
         let pool = pool(&MockSource::new(), 0, 2);
         let buf = tracked(pool.alloc().unwrap());
-        let thread = spawn(move || write(&buf));
-        let trimmed = pool.trim();
-        thread.join().unwrap();
+        let thread = spawn(move || (pool.trim(), pool));
+        write(&buf);
+        drop(buf);
+        let (trimmed, pool) = thread.join().unwrap();
         assert_eq!(trimmed + pool.trim(), 4096);
     });
 }
 
 #[test]
 fn whoever_comes_last_destroys_the_pool_once() {
-    model(2, || {
+    model(3, || {
         let source = MockSource::new();
         let pool = pool(&source, 0, 4);
         let bufs = [(); 2].map(|()| pool.alloc().unwrap());

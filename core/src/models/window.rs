@@ -164,9 +164,9 @@ fn every_window_that_another_thread_drops_is_revoked() {
     model(2, || {
         let ([_, (mut target, _)], pool) = boot(16);
         let windows = [(); 2].map(|()| expose(&mut target, &pool, Rights::WRITE));
-        let thread = spawn(move || windows.into_iter().for_each(|it| shadow::write(it.as_ptr())));
-        target.poll();
-        thread.join().unwrap();
+        let thread = spawn(move || (target.poll(), target).1);
+        windows.into_iter().for_each(|window| shadow::write(window.as_ptr()));
+        let mut target = thread.join().unwrap();
         target.poll();
         assert_eq!(pool.stats().free_blocks, 2);
     });
