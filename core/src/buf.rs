@@ -236,7 +236,7 @@ impl Drop for Buf {
 
 /// A read-only buffer with any number of holders. The last one to go frees it.
 #[derive(Clone)]
-pub struct SharedBuf(Shared<Buf>);
+pub struct SharedBuf(pub(crate) Shared<Buf>);
 
 impl SharedBuf {
     /// Gives the buffer back for writing, if no other clone exists.

@@ -29,7 +29,7 @@ pub unsafe trait Device: Send + Sync {
     /// A cache's idle registration can outlive the mapping, and is then only deregistered.
     unsafe fn register(&self, span: &Span) -> Result<Registration>;
 
-    /// Ends a registration. If this fails, rdmem leaks the memory and does not try again.
+    /// Ends a registration. If this fails, an arena or a cache leaks the memory and does not try again.
     ///
     /// # Safety
     ///

@@ -38,6 +38,7 @@ pub(crate) struct Door {
 }
 
 impl Door {
+    #[cfg(loom)]
     pub(crate) fn new(has_barrier: bool) -> Self {
         Self {
             inside: AtomicUsize::new(0),
@@ -45,6 +46,11 @@ impl Door {
             has_barrier: AtomicU32::new(has_barrier.into()),
             unfenced: core::array::from_fn(|_| AtomicU32::new(0)),
         }
+    }
+
+    pub(crate) fn set_has_barrier(&self, has_barrier: bool) {
+        // Relaxed: the system call that sends the door comes after this.
+        self.has_barrier.store(has_barrier.into(), Ordering::Relaxed);
     }
 
     /// Shuts one window to every visitor. Afterwards, ask each door about it.

@@ -179,22 +179,22 @@ pub const fn count_marks(text: &str) -> usize {
 /// `error!(Kind, "text with {} marks", number, ...)` makes an [`Error`].
 #[doc(hidden)]
 #[macro_export]
-macro_rules! error {
+macro_rules! __rdmem_error {
     ($kind:ident, $text:literal $(, $number:expr)* $(,)?) => {
         $crate::Error::new($crate::ErrorKind::$kind, $text)
-            .with_numbers::<{ $crate::count_marks($text) }>([$($number as u64),*])
+            .with_numbers::<{ $crate::internal::count_marks($text) }>([$($number as u64),*])
     };
 }
 
 /// `ensure!(condition, Kind, "text", number, ...)` returns that error unless the condition holds.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! ensure {
+macro_rules! __rdmem_ensure {
     ($holds:expr, $($error:tt)+) => {
         let holds: bool = $holds;
         if !holds {
             core::hint::cold_path();
-            return Err($crate::error!($($error)+));
+            return Err($crate::internal::error!($($error)+));
         }
     };
 }

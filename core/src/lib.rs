@@ -26,6 +26,8 @@
 //! | Buffers | [`Pool`], [`Magazine`], [`Heap`], [`Cache`], [`Buf`] | |
 //! | Transfers | [`Queue`], [`Window`], [`Remote`], [`OpenFile`], [`Batch`] | a [`driver::Driver`], a [`driver::Waiter`] |
 //! | Messages | [`Ring`] | |
+//!
+//! Items that this reference does not show are for rdmem's other crates, and may change.
 #![no_std]
 #![deny(unsafe_code)]
 // What only the shared-memory driver uses is idle on the targets that lack that driver.
@@ -61,6 +63,8 @@ pub mod driver;
 mod error;
 mod heap;
 mod host;
+#[doc(hidden)]
+pub mod internal;
 mod local;
 mod meta;
 #[cfg(any(test, feature = "mock"))]
@@ -92,19 +96,21 @@ pub use budget::Budget;
 pub use buf::{Buf, SharedBuf};
 pub use cache::{Access, Cache, CacheBuilder, CacheReader, CacheStats};
 pub use device::{Device, DeviceHandle, LocalKey, Registration, RemoteKey, Span};
-pub use driver::{FileInfo, FileMode};
-pub use error::{Error, ErrorKind, Refused, Result, count_marks};
+pub use driver::file::{FileInfo, FileMode};
+pub use error::{Error, ErrorKind, Refused, Result};
 pub use heap::{Heap, HeapStats};
-pub use host::{Host, Watcher};
+use internal::{Host, Sharing, Watcher, ensure, error};
 pub use local::{Local, LocalMut};
-pub use placement::*;
+pub use placement::{
+    Folder, MemoryKind, MemoryNode, NodeSet, PageSize, Placement, PlacementReport, Wish,
+};
 pub use pool::{Magazine, Pool, PoolBuilder, PoolStats};
 pub use queue::{
     Done, Event, FileBuilder, FileTarget, OpenFile, Peer, Queue, QueueBuilder, Remote, Request,
     Target, Ticket,
 };
 pub use ring::Ring;
-pub use source::{Metadata, Sharing, Source};
+pub use source::{Metadata, Source};
 pub use static_source::StaticSource;
 pub use window::{Rights, Window};
 pub use wire::{Address, Token};

@@ -53,14 +53,15 @@ pub(crate) enum Held {
 }
 
 impl Held {
-    /// Abandons the memory, because a device or a peer may still use it. Returns its size.
+    /// Abandons the memory, because a device or a peer may still use it. Returns its size, or 0
+    /// if another holder has abandoned it already.
     pub(crate) fn leak(self) -> usize {
         let bytes = match &self {
-            Self::Nothing => 0,
             Self::Buf(buf) => buf.count_as_leaked(),
-            Self::Shared(shared) => shared.count_as_leaked(),
+            Self::Shared(shared) if shared.0.keep_for_ever() => shared.count_as_leaked(),
             Self::Batch(batch) => batch.bufs().iter().map(Buf::count_as_leaked).sum(),
-            Self::Window(frame) => frame.buf.count_as_leaked(),
+            Self::Window(frame) if frame.keep_for_ever() => frame.buf.count_as_leaked(),
+            Self::Nothing | Self::Shared(_) | Self::Window(_) => 0,
         };
         mem::forget(self);
         bytes

@@ -5,7 +5,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use rdmem_core::{Host, Result, Source, error};
+use rdmem_core::internal::{Host, error};
+use rdmem_core::{Result, Source};
 
 /// What the bookkeeping needs from the system.
 ///

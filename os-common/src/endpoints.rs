@@ -2,8 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 
+use rdmem_core::Result;
 use rdmem_core::driver::PeerSlot;
-use rdmem_core::{Result, error};
+use rdmem_core::internal::error;
 
 /// As a slice, it has each endpoint at its slot's index.
 #[derive(Debug)]

@@ -2,7 +2,8 @@
 
 use std::{fmt, io};
 
-use rdmem_core::{Error, error};
+use rdmem_core::Error;
+use rdmem_core::internal::error;
 
 /// Writes the system's description of an `errno` or a Windows error code.
 pub fn describe(code: i32, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,6 +1,7 @@
 //! Reads a list of transports, such as `shm,verbs:mlx5_0:port=2`.
 
-use rdmem_core::{Result, error};
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 
 /// What a list of transports asks for.
 ///

@@ -4,7 +4,8 @@
 use std::os::fd::OwnedFd;
 use std::ptr::{self, NonNull};
 
-use rdmem_core::{Error, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, Result};
 use rustix::mm::{
     Advice, MapFlags, MprotectFlags, ProtFlags, madvise, mlock, mmap, mmap_anonymous, mprotect,
     munmap,

@@ -2,7 +2,8 @@
 //!
 //! It does not use the global allocator, which may be the very thing that is growing.
 
-use rdmem_core::{Result, ensure};
+use rdmem_core::Result;
+use rdmem_core::internal::ensure;
 
 use crate::Machine;
 use crate::placing::text::{TEXT_BYTES, number, read, row};

@@ -5,7 +5,8 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 
-use rdmem_core::{Host, Metadata, Result, Watcher};
+use rdmem_core::internal::{Host, Watcher};
+use rdmem_core::{Metadata, Result};
 use rdmem_os_common::{Bookkeeping, Mapper};
 use rustix::thread::{MembarrierCommand, membarrier};
 

@@ -4,7 +4,8 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use rdmem_core::{Result, ensure, error, shm};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{Result, shm};
 use rustix::fs::{
     MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create,
 };

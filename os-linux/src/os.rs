@@ -3,7 +3,8 @@
 
 use std::io;
 
-use rdmem_core::{Error, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, Result};
 use rdmem_os_common::errors::describe;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};

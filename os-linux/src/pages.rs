@@ -7,7 +7,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
-use rdmem_core::{Placement, PlacementReport, Result, Sharing, Source, ensure, error};
+use rdmem_core::internal::{Sharing, ensure, error};
+use rdmem_core::{Placement, PlacementReport, Result, Source};
 use rdmem_os_common::errors::serves_one_arena;
 use rdmem_os_common::naturally_aligned;
 use rustix::fs::SealFlags;

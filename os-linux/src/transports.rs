@@ -112,7 +112,7 @@ impl Transports {
     /// `names` has, in order.
     pub fn open_with<'a>(names: &str, nics: impl IntoIterator<Item = &'a Nic>) -> Result<Self> {
         let (wanted, nics) = (Wanted::parse(names, &["verbs"])?, Vec::from_iter(nics));
-        rdmem_core::ensure!(
+        rdmem_core::internal::ensure!(
             wanted.rails.len() == nics.len(),
             InvalidInput,
             "{} NICs were given for {} rails; write `verbs` once for each",
@@ -139,7 +139,7 @@ impl Transports {
 
     fn add_route(&mut self, route: Route) -> Result<()> {
         let most = rdmem_core::nic::MAX_RAILS;
-        rdmem_core::ensure!(
+        rdmem_core::internal::ensure!(
             self.routes.len() < most,
             InvalidInput,
             "verbs takes {} rails at most; name fewer",
@@ -157,7 +157,7 @@ impl Transports {
     }
 
     fn add_rail(&mut self, _: &str) -> Result<()> {
-        Err(rdmem_core::error!(
+        Err(rdmem_core::internal::error!(
             Unsupported,
             "this build has no verbs; build it with `--features verbs`, or use the transport `shm`"
         ))

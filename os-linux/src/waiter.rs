@@ -5,7 +5,8 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
 use rdmem_core::driver::{WaitHandle, Waiter};
-use rdmem_core::{Error, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, Result};
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::io::Errno;
 use rustix::time::{

@@ -5,7 +5,8 @@ use std::alloc::Layout;
 use std::ptr::{self, NonNull};
 use std::sync::Mutex;
 
-use rdmem_core::{Result, error};
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 use windows_sys::Win32::Foundation::{ERROR_INVALID_ADDRESS, ERROR_WORKING_SET_QUOTA};
 use windows_sys::Win32::System::Memory::{
     MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_NOACCESS, PAGE_READWRITE, VirtualAlloc,

@@ -5,7 +5,8 @@ use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr;
 
 use rdmem_core::driver::WaitHandle;
-use rdmem_core::{Error, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, Result};
 use rdmem_os_common::Bell;
 use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::System::Threading::{CreateEventW, ResetEvent, SetEvent};

@@ -7,7 +7,8 @@ use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
-use rdmem_core::{Grant, Placement, PlacementReport, Result, Sharing, Source};
+use rdmem_core::internal::{Grant, Sharing};
+use rdmem_core::{Placement, PlacementReport, Result, Source};
 use rdmem_os_common::errors::serves_one_arena;
 use rdmem_os_common::naturally_aligned;
 use windows_sys::Win32::System::Memory::{

@@ -4,7 +4,8 @@
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{self, NonNull};
 
-use rdmem_core::{Error, Result, error, shm};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, Result, shm};
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE};
 use windows_sys::Win32::System::Memory::{
     CreateFileMappingNumaW, FILE_MAP_READ, FILE_MAP_WRITE, MEM_COMMIT, MEMORY_BASIC_INFORMATION,

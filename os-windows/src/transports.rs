@@ -3,9 +3,10 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use rdmem_core::internal::ensure;
 use rdmem_core::nic::NicDriver;
 use rdmem_core::shm::ShmDriver;
-use rdmem_core::{Arena, ArenaBuilder, Cache, CacheBuilder, Queue, QueueBuilder, Result, ensure};
+use rdmem_core::{Arena, ArenaBuilder, Cache, CacheBuilder, Queue, QueueBuilder, Result};
 use rdmem_os_common::Wanted;
 
 use crate::letters::Letters;

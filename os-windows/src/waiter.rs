@@ -6,8 +6,9 @@ use std::ptr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rdmem_core::Result;
 use rdmem_core::driver::{WaitHandle, Waiter};
-use rdmem_core::{Result, ensure};
+use rdmem_core::internal::ensure;
 use rdmem_os_common::Bell;
 use windows_sys::Win32::Foundation::{HANDLE, WAIT_FAILED};
 use windows_sys::Win32::System::Threading::{

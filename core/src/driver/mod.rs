@@ -4,7 +4,7 @@
 //! The queue checks ranges and rights, cuts requests into pieces, orders them and completes the
 //! requests. A [`Driver`] only moves pieces and says what became of each.
 
-mod file;
+pub(crate) mod file;
 mod piece;
 mod reports;
 mod terms;
@@ -15,7 +15,8 @@ use core::task::Poll;
 use core::time::Duration;
 
 pub use crate::wire::Section;
-pub use file::{FileInfo, FileMode, FileName};
+pub use file::FileName;
+pub(crate) use file::{FileInfo, FileMode};
 pub(crate) use piece::Part;
 pub use piece::{Op, Piece, PieceId};
 pub use reports::{Reports, Work};
@@ -90,7 +91,8 @@ pub unsafe trait Driver: Send {
     fn close(&mut self, peer: PeerSlot) -> bool;
 
     /// Opens a window to peers, and writes what their `import` will need. The error
-    /// `Unsupported` leaves the window to the queue's other drivers.
+    /// `Unsupported` leaves the window to the queue's other drivers. `Leaked` says that it is open
+    /// in part, and `revoke` then follows.
     fn expose(&mut self, _window: &Exposure<'_>, _token: &mut Section<'_>) -> Result<()> {
         Err(NO_PEERS)
     }

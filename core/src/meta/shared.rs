@@ -91,6 +91,12 @@ impl<T: ?Sized> Shared<T> {
         self.0.addr() == other.0.addr()
     }
 
+    /// Keeps the value alive for ever. Returns false if that had been done already.
+    pub(crate) fn keep_for_ever(&self) -> bool {
+        // Relaxed, with no partner: nobody will free the value.
+        self.inner().count.swap(SATURATED, Ordering::Relaxed) <= isize::MAX as usize
+    }
+
     /// A number that no other live `Shared` has.
     pub(crate) fn identity(&self) -> usize {
         self.0.addr().get()

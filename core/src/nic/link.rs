@@ -209,10 +209,9 @@ impl<A: Adapter> Link<A> {
             }
             Phase::Open if is_due => self.take_pulse(adapter, now),
             Phase::Ending if is_due || self.is_acknowledged() => self.halt(adapter),
-            Phase::Draining if is_due || self.is_drained() => {
-                self.destroy(adapter, round);
-                self.abandon_pieces(adapter, reports);
-                self.deliver(adapter, reports);
+            Phase::Draining if is_due || self.is_drained() => self.finish(adapter, round, reports),
+            Phase::Ended { is_destroyed: false, .. } if is_due => {
+                self.finish(adapter, round, reports);
             }
             Phase::Opened
             | Phase::Greeting { .. }
@@ -221,6 +220,12 @@ impl<A: Adapter> Link<A> {
             | Phase::Draining
             | Phase::Ended { .. } => {}
         }
+    }
+
+    fn finish(&mut self, adapter: &mut A, round: u64, reports: &mut Reports<'_>) {
+        self.destroy(adapter, round);
+        self.abandon_pieces(adapter, reports);
+        self.deliver(adapter, reports);
     }
 
     fn establish(&mut self, adapter: &mut A, now: Nanos) {
@@ -308,7 +313,9 @@ impl<A: Adapter> Link<A> {
 
     pub(super) fn destroy(&mut self, adapter: &mut A, round: u64) {
         let is_destroyed = adapter.destroy(&mut self.endpoint);
-        (self.phase, self.due) = (Phase::Ended { is_destroyed, at_round: round }, Nanos::MAX);
+        self.phase = Phase::Ended { is_destroyed, at_round: round };
+        self.due =
+            if is_destroyed { Nanos::MAX } else { nanos(adapter.now()).saturating_add(GRACE) };
     }
 }
 

@@ -261,8 +261,15 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
                 .map(|it| _ = registrations.push(it))
         });
         let written = registered.and_then(|()| write_places(token, address, registrations));
-        // SAFETY: they are the rails' in order. If one stays, no peer has its key or address.
-        written.inspect_err(|_| _ = unsafe { deregister(registrations, self.adapter.devices()) })
+        // SAFETY: they are the rails' in order, and no order names them.
+        let is_settled =
+            written.is_ok() || unsafe { deregister(registrations, self.adapter.devices()) };
+        ensure!(
+            is_settled,
+            Leaked,
+            "a window could not be exposed, and a NIC has not let go of it; check the NICs"
+        );
+        written
     }
 
     fn revoke(&mut self, window: WindowSlot) -> bool {

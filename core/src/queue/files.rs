@@ -81,9 +81,10 @@ impl<'a> FileBuilder<'a> {
             "the queue has all its {} files open; close one and poll, or raise `max_files`",
             lanes.annex_capacity()
         ))?;
+        lanes[id] = Lane::default();
         self.queue
             .offer_file(id, self.name, self.mode, self.via)
-            .inspect_err(|_| self.queue.engine.lanes.give_anywhere(id))
+            .inspect_err(|_| self.queue.close_file_lane(id))
     }
 }
 
@@ -125,10 +126,14 @@ impl Queue {
     /// whether written bytes have reached the disk.
     pub fn close_file(&mut self, file: OpenFile) -> Result<()> {
         let (id, _) = self.engine.file(file.start)?;
+        self.close_file_lane(id);
+        Ok(())
+    }
+
+    fn close_file_lane(&mut self, id: Id<Lane>) {
         self.engine.lanes[id].closing = true;
         self.engine.list(id);
         self.unlist_if_idle(id);
-        Ok(())
     }
 
     /// Fills `local` from a file. Reaching its end gives a short count, and no error.
@@ -180,12 +185,6 @@ impl Queue {
                 opened => opened?,
             };
             let Some(info) = info else { continue };
-            if !transport.is_polled {
-                let watched =
-                    transport.driver.wait_handle().map_or(Ok(()), |it| self.waiter.watch(it));
-                watched.inspect_err(|_| _ = transport.driver.close(PeerSlot(index)))?;
-                transport.is_polled = true;
-            }
             self.engine.lanes[id] = Lane {
                 stamp,
                 open_drivers: 1 << place,
@@ -196,6 +195,10 @@ impl Queue {
                 told: true,
                 ..Lane::default()
             };
+            if !transport.is_polled {
+                transport.driver.wait_handle().map_or(Ok(()), |it| self.waiter.watch(it))?;
+                transport.is_polled = true;
+            }
             let start = FileTarget { index, stamp, offset: 0 };
             return Ok(OpenFile { start, info, driver: transport.info.name, fallback });
         }

@@ -35,7 +35,7 @@ impl Queue {
     /// A refusal hands the buffer back, unless one driver had opened it before another failed,
     /// and cannot shut it at once. The queue then frees it as it does that of a dropped window.
     pub fn expose(&mut self, buf: Buf, rights: Rights) -> Result<Window, Refused<Option<Buf>>> {
-        self.expose_as(buf, rights, None)
+        self.expose_as(buf, rights & Rights::all(), None)
     }
 
     /// As `expose`. A ring's token also tells its shape.
@@ -110,7 +110,11 @@ impl Queue {
             {
                 Ok(()) => self.windows[id].drivers |= 1 << index,
                 Err(error) if error.kind() == ErrorKind::Unsupported => declined = Some(error),
-                Err(error) => return Err(error),
+                Err(error) => {
+                    self.windows[id].drivers |=
+                        u8::from(error.kind() == ErrorKind::Leaked) << index;
+                    return Err(error);
+                }
             }
         }
         declined.filter(|_| self.windows[id].drivers == 0).map_or(Ok(token.into_token()), Err)

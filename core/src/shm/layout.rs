@@ -73,6 +73,7 @@ pub(super) struct Seen {
 }
 
 impl Mailbox {
+    #[cfg(loom)]
     pub(super) fn new(has_barrier: bool) -> Self {
         Self {
             door: Apart(Door::new(has_barrier)),

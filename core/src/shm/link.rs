@@ -68,8 +68,13 @@ impl<S: System> Link<S> {
     pub(super) fn new(system: &mut S, peer: PeerSlot) -> Result<Self> {
         let (object, mapping) = system.create(size_of::<Mailbox>(), true)?;
         let inbox = MailboxMapping::new(mapping)?;
+        #[cfg(loom)]
         // SAFETY: it is long enough, aligned and writable, and no one else has it yet.
-        unsafe { inbox.0.memory().cast().write(Mailbox::new(system.has_barrier())) };
+        unsafe {
+            inbox.0.memory().cast().write(Mailbox::new(false))
+        };
+        // The rest stays zero. Writing a whole mailbox would put our stack in its padding.
+        inbox.door.0.set_has_barrier(system.has_barrier());
         Ok(Self {
             peer,
             inbox,

@@ -3,7 +3,8 @@
 mod threads;
 
 use rdmem_core::driver::{DriverInfo, FileName, Op, Piece, PieceId, Reports};
-use rdmem_core::{Error, Result, ensure, error};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{Error, Result};
 pub use threads::{BlockingFile, Threads};
 
 /// Far below what one call takes, so that a cancel need not wait for gigabytes.

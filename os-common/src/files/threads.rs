@@ -7,10 +7,10 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use rdmem_core::driver::{
-    Capacity, Driver, DriverInfo, FileInfo, FileMode, FileName, PeerSlot, Piece, PieceId, Reports,
-    WaitHandle, Work,
+    Capacity, Driver, DriverInfo, FileName, PeerSlot, Piece, PieceId, Reports, WaitHandle, Work,
 };
-use rdmem_core::{Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{FileInfo, FileMode, Result};
 
 use super::{Answer, check_is_the_kernels, report};
 use crate::{Bell, Mailbox, lock};

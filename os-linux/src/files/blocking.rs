@@ -3,8 +3,8 @@
 
 use std::os::fd::AsRawFd;
 
-use rdmem_core::Result;
-use rdmem_core::driver::{FileInfo, FileMode, FileName, Op, Piece};
+use rdmem_core::driver::{FileName, Op, Piece};
+use rdmem_core::{FileInfo, FileMode, Result};
 use rdmem_os_common::files::{Answer, BlockingFile};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;

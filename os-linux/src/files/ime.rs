@@ -10,10 +10,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rdmem_core::driver::{
-    Driver, DriverInfo, FileInfo, FileMode, FileName, Op, PeerSlot, Piece, Reports, WaitHandle,
-    Work,
+    Driver, DriverInfo, FileName, Op, PeerSlot, Piece, Reports, WaitHandle, Work,
 };
-use rdmem_core::{Error, ErrorKind, Result, ensure};
+use rdmem_core::internal::ensure;
+use rdmem_core::{Error, ErrorKind, FileInfo, FileMode, Result};
 use rdmem_os_common::files::cannot_open;
 use rdmem_os_common::{Bell, Mailbox};
 use rustix::io::Errno;

@@ -13,7 +13,8 @@ mod uring;
 use std::os::fd::OwnedFd;
 
 use rdmem_core::driver::{Op, Piece, Reports, WaitHandle};
-use rdmem_core::{QueueBuilder, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{QueueBuilder, Result};
 use rdmem_os_common::Bell;
 use rdmem_os_common::files::{self, Answer, Threads, info};
 use rustix::event::{EventfdFlags, eventfd};

@@ -3,8 +3,8 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use rdmem_core::Result;
-use rdmem_core::driver::{FileInfo, FileMode, FileName, Op, Piece};
+use rdmem_core::driver::{FileName, Op, Piece};
+use rdmem_core::{FileInfo, FileMode, Result};
 use rdmem_os_common::files::{USUAL_ALIGN, cannot_open, check_adopted, is_a_folder, no_direct_io};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::io::{Errno, retry_on_intr};

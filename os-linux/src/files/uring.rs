@@ -13,10 +13,10 @@ use io_uring::squeue::Entry;
 use io_uring::types::Fd;
 use io_uring::{IoUring, opcode};
 use rdmem_core::driver::{
-    Capacity, Driver, DriverInfo, FileInfo, FileMode, FileName, Op, PeerSlot, Piece, PieceId,
-    Reports, WaitHandle, Work,
+    Capacity, Driver, DriverInfo, FileName, Op, PeerSlot, Piece, PieceId, Reports, WaitHandle, Work,
 };
-use rdmem_core::{Error, ErrorKind, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, ErrorKind, FileInfo, FileMode, Result};
 use rdmem_os_common::errors::describe;
 use rdmem_os_common::files::check_is_the_kernels;
 use rustix::io::Errno;

@@ -1,6 +1,7 @@
 //! Reads the machine's memory nodes and huge pages from `/sys` and `/proc`.
 
-use rdmem_core::{MemoryKind, MemoryNode, NodeSet, PageSize, Result, ensure, error};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{MemoryKind, MemoryNode, NodeSet, PageSize, Result};
 use rdmem_os_common::errors::no_such_pages;
 use rustix::fs::OFlags;
 

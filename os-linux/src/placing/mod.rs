@@ -14,9 +14,8 @@ mod transparent;
 use std::ops::{Deref, Range};
 use std::sync::OnceLock;
 
-use rdmem_core::{
-    ErrorKind, Fallback, Grant, PageSize, Placement, PlacementReport, Result, ensure,
-};
+use rdmem_core::internal::{Fallback, Grant, ensure};
+use rdmem_core::{ErrorKind, PageSize, Placement, PlacementReport, Result};
 use rdmem_os_common::errors::serves_one_arena;
 use rustix::param::page_size;
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use rdmem_core::{NodeSet, Nodes, Result, error};
+use rdmem_core::internal::{Nodes, error};
+use rdmem_core::{NodeSet, Result};
 use rustix::param::page_size;
 
 use super::{Machine, numa};

@@ -11,7 +11,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rdmem_core::{Folder, Result, Sharing, ensure, error};
+use rdmem_core::internal::{Sharing, ensure, error};
+use rdmem_core::{Folder, Result};
 use rustix::fs::{
     FallocateFlags, IFlags, OFlags, SealFlags, fallocate, fstatfs, ftruncate, ioctl_setflags,
 };

@@ -5,7 +5,8 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr;
 
-use rdmem_core::{Result, error};
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 use rustix::io::Errno;
 use rustix::mm::{Advice, madvise};
 

@@ -3,8 +3,9 @@
 
 use std::os::fd::AsFd;
 
+use rdmem_core::Result;
+use rdmem_core::internal::{ensure, error};
 use rdmem_core::shm::peer_gone;
-use rdmem_core::{Result, ensure, error};
 use rdmem_os_common::errors::cannot_copy_across;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};

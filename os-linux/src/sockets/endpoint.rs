@@ -6,9 +6,10 @@
 
 use std::os::fd::OwnedFd;
 
+use rdmem_core::Result;
 use rdmem_core::driver::{PeerSlot, Section};
+use rdmem_core::internal::{ensure, error};
 use rdmem_core::shm::News;
-use rdmem_core::{Result, ensure, error};
 use rdmem_os_common::errors::short_address;
 use rustix::event::epoll;
 use rustix::io::Errno;

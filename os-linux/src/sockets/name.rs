@@ -4,7 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rdmem_core::{Result, ensure, error};
+use rdmem_core::Result;
+use rdmem_core::internal::{ensure, error};
 use rustix::fs::{Mode, chmod};
 use rustix::net::SocketAddrUnix;
 

@@ -3,9 +3,10 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
+use rdmem_core::Result;
 use rdmem_core::driver::{PeerSlot, Section, WaitHandle};
+use rdmem_core::internal::{Sharing, error};
 use rdmem_core::shm::{News, System, peer_gone};
-use rdmem_core::{Result, Sharing, error};
 use rdmem_os_common::Endpoints;
 use rustix::event::epoll;
 use rustix::fs::SealFlags;

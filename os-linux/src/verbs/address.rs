@@ -5,8 +5,9 @@
 use std::net::Ipv6Addr;
 
 use ibverbs_sys::{ibv_ah_attr, ibv_gid, ibv_global_route};
+use rdmem_core::Result;
 use rdmem_core::driver::Section;
-use rdmem_core::{Result, ensure};
+use rdmem_core::internal::ensure;
 
 use super::Route;
 

@@ -9,8 +9,9 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use ibverbs_sys::*;
+use rdmem_core::Result;
+use rdmem_core::internal::{ensure, error};
 use rdmem_core::nic::Completion;
-use rdmem_core::{Result, ensure, error};
 
 use super::domain::Domain;
 use super::errors::{locking, made};

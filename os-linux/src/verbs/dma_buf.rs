@@ -7,7 +7,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use rdmem_core::{Buf, Result, Source, ensure, error};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{Buf, Result, Source};
 use rustix::fs::{SeekFrom, seek};
 
 use crate::Pages;

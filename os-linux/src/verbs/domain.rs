@@ -6,7 +6,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ibverbs_sys::*;
-use rdmem_core::{Device, LocalKey, Registration, RemoteKey, Result, Rights, Span, ensure, error};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{Device, LocalKey, Registration, RemoteKey, Result, Rights, Span};
 
 use super::errors::{locking, made, status};
 use super::library::{Library, library};

@@ -9,8 +9,9 @@ use ibverbs_sys::ibv_qp_attr_mask as Mask;
 use ibverbs_sys::ibv_qp_state::*;
 use ibverbs_sys::*;
 use rdmem_core::driver::Section;
+use rdmem_core::internal::{ensure, error};
 use rdmem_core::nic::{GREETING_DEPTH, RECEIVE_DEPTH, SEND_DEPTH};
-use rdmem_core::{Queue, Result, Rights, ensure, error};
+use rdmem_core::{Queue, Result, Rights};
 
 use super::Route;
 use super::address::End;

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 use std::ptr::NonNull;
 
 use ibverbs_sys::ibv_wc_status::*;
-use rdmem_core::{Error, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, Result};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 

@@ -5,7 +5,8 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use ibverbs_sys::*;
-use rdmem_core::{Error, ErrorKind, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, ErrorKind, Result};
 
 const TOO_OLD: Error = Error::new(
     ErrorKind::Unsupported,

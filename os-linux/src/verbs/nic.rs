@@ -7,7 +7,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use ibverbs_sys::{ibv_device, ibv_pd};
-use rdmem_core::{DeviceHandle, Result, ensure, error};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{DeviceHandle, Result};
 use rustix::io::Errno;
 
 use super::domain::{Domain, Registrar, name_of};

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use ibverbs_sys::ibv_qp_attr_mask as Mask;
 use ibverbs_sys::*;
-use rdmem_core::{Result, error};
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 use rustix::io::Errno;
 
 use super::Route;

@@ -4,7 +4,8 @@
 use std::net::Ipv6Addr;
 
 use ibverbs_sys::*;
-use rdmem_core::{Result, error};
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 
 use super::Nic;
 use super::errors::status;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use rdmem_core::{Result, ensure, error};
+use rdmem_core::Result;
+use rdmem_core::internal::{ensure, error};
 use rdmem_os_common::rail_words;
 
 use super::settings::Settings;

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use rdmem_core::Result;
+use rdmem_core::internal::{ensure, error};
 use rdmem_core::nic::{CONNECT_LIMIT, STALL_LIMIT};
-use rdmem_core::{Result, ensure, error};
 
 /// The timeout of code `n` is this times `1 << n`.
 const TIMEOUT_UNIT: Duration = Duration::from_nanos(4096);

@@ -6,7 +6,8 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 use linux_raw_sys::general::procmap_query;
-use rdmem_core::{Result, error};
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 

@@ -18,7 +18,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::time::Duration;
 
-use rdmem_core::{Result, Watcher, ensure, error};
+use rdmem_core::Result;
+use rdmem_core::internal::{Watcher, ensure, error};
 use rustix::param::page_size;
 
 use super::log::Log;

@@ -4,8 +4,8 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use rdmem_core::Result;
-use rdmem_core::driver::{FileInfo, FileMode, FileName, Op, Piece, PieceId};
+use rdmem_core::driver::{FileName, Op, Piece, PieceId};
+use rdmem_core::{FileInfo, FileMode, Result};
 use rdmem_os_common::Bell;
 use rdmem_os_common::files::{Answer, BlockingFile};
 use rdmem_os_common::lock;

@@ -7,8 +7,9 @@ use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 use std::ptr;
 
-use rdmem_core::driver::{FileInfo, FileMode, FileName};
-use rdmem_core::{Result, error};
+use rdmem_core::driver::FileName;
+use rdmem_core::internal::error;
+use rdmem_core::{FileInfo, FileMode, Result};
 use rdmem_os_common::files::{USUAL_ALIGN, cannot_open, check_adopted, is_a_folder, no_direct_io};
 use windows_sys::Wdk::Storage::FileSystem::{
     FILE_INFORMATION_CLASS, FILE_NO_INTERMEDIATE_BUFFERING, FileAccessInformation,

@@ -14,10 +14,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdmem_core::driver::{
-    Capacity, Driver, DriverInfo, FileInfo, FileMode, FileName, Op, PeerSlot, Piece, PieceId,
-    Reports, WaitHandle, Work,
+    Capacity, Driver, DriverInfo, FileName, Op, PeerSlot, Piece, PieceId, Reports, WaitHandle, Work,
 };
-use rdmem_core::{Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{FileInfo, FileMode, Result};
 use rdmem_os_common::files::{Answer, check_is_the_kernels, info, report};
 use rdmem_os_common::{Bell, Mailbox};
 use windows_sys::Win32::Foundation::{INVALID_HANDLE_VALUE, STATUS_PENDING};

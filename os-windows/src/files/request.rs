@@ -3,8 +3,9 @@
 
 use std::ptr;
 
+use rdmem_core::Result;
 use rdmem_core::driver::{Op, Piece};
-use rdmem_core::{Result, error};
+use rdmem_core::internal::error;
 use rdmem_os_common::files::{Answer, failure};
 use windows_sys::Win32::Foundation::{
     ERROR_BROKEN_PIPE, ERROR_DISK_FULL, ERROR_DISK_QUOTA_EXCEEDED, ERROR_FILE_TOO_LARGE,

@@ -13,8 +13,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
 use rdmem_core::driver::{PeerSlot, Section};
+use rdmem_core::internal::error;
 use rdmem_core::shm::{Mapping, News};
-use rdmem_core::{Error, Result, error};
+use rdmem_core::{Error, Result};
 use rdmem_os_common::Bell;
 use rdmem_os_common::errors::short_address;
 use windows_sys::Win32::Foundation::HANDLE;

@@ -4,7 +4,8 @@
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr;
 
-use rdmem_core::{Error, Result, ensure, error};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{Error, Result};
 use rdmem_os_common::errors::cannot_copy_across;
 use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, FILETIME, HANDLE, WAIT_TIMEOUT};
 use windows_sys::Win32::Security::{

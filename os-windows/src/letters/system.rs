@@ -5,9 +5,10 @@ use std::os::windows::io::OwnedHandle;
 use std::sync::Arc;
 use std::time::Instant;
 
+use rdmem_core::Result;
 use rdmem_core::driver::{PeerSlot, Section, WaitHandle};
+use rdmem_core::internal::{Sharing, error};
 use rdmem_core::shm::{News, System, peer_gone};
-use rdmem_core::{Result, Sharing, error};
 use rdmem_os_common::{Bell, Endpoints};
 use windows_sys::Win32::Foundation::{HANDLE, WAIT_TIMEOUT};
 use windows_sys::Win32::System::Threading::WaitForMultipleObjects;

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rdmem_core::driver::{PeerSlot, Section, WaitHandle};
+use rdmem_core::internal::{ensure, error};
 use rdmem_core::nic::{Adapter, Completion, Order, Place, RECEIVE_DEPTH, SEND_DEPTH, Traits, Verb};
-use rdmem_core::{DeviceHandle, Error, Registration, Result, Span, ensure, error};
+use rdmem_core::{DeviceHandle, Error, Registration, Result, Span};
 use rdmem_os_common::{Bell, lock};
 
 use super::Route;

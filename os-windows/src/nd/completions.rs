@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 use rdmem_core::nic::Completion;
-use rdmem_core::{Result, error};
 
 use super::errors::making;
 use super::nic::Opened;

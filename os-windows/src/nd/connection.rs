@@ -20,8 +20,9 @@ use std::net::SocketAddr;
 use std::ptr;
 use std::sync::Arc;
 
+use rdmem_core::internal::error;
 use rdmem_core::nic::{Order, Place, RECEIVE_DEPTH, SEND_DEPTH, Verb};
-use rdmem_core::{Queue, Result, error};
+use rdmem_core::{Queue, Result};
 use rdmem_os_common::Bell;
 
 use super::errors::{making, posting};

@@ -3,7 +3,8 @@
 
 use std::fmt;
 
-use rdmem_core::{Error, Result, error};
+use rdmem_core::internal::error;
+use rdmem_core::{Error, Result};
 use rdmem_os_common::errors::cannot_post;
 use windows_sys::Win32::Foundation::RtlNtStatusToDosError;
 

@@ -7,9 +7,8 @@ use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use rdmem_core::{
-    Device, DeviceHandle, LocalKey, Registration, RemoteKey, Result, Rights, Span, ensure, error,
-};
+use rdmem_core::internal::{ensure, error};
+use rdmem_core::{Device, DeviceHandle, LocalKey, Registration, RemoteKey, Result, Rights, Span};
 use rdmem_os_common::Bell;
 use windows_sys::Win32::Foundation::HANDLE;
 

@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use std::net::IpAddr;
 use std::{mem, ptr, slice};
 
-use rdmem_core::{Result, ensure, error};
+use rdmem_core::Result;
+use rdmem_core::internal::{ensure, error};
 use windows_sys::Win32::Networking::WinSock::{
     AF_INET, AF_INET6, SOCKET_ADDRESS, WSAENOBUFS, WSAPROTOCOL_INFOW, WSAStartup, WSCEnumProtocols,
     WSCGetProviderPath,

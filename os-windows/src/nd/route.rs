@@ -4,8 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use rdmem_core::Result;
+use rdmem_core::internal::error;
 use rdmem_core::nic::{CONNECT_LIMIT, STALL_LIMIT};
-use rdmem_core::{Result, error};
 use rdmem_os_common::rail_words;
 
 use super::Nic;

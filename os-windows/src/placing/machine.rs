@@ -4,7 +4,8 @@
 use std::ptr;
 use std::sync::OnceLock;
 
-use rdmem_core::{Firmware, MemoryKind, MemoryNode, NodeSet, PageSize, Result, ensure};
+use rdmem_core::internal::{Firmware, ensure};
+use rdmem_core::{MemoryKind, MemoryNode, NodeSet, PageSize, Result};
 use rdmem_os_common::errors::no_such_pages;
 use windows_sys::Win32::System::Kernel::PROCESSOR_NUMBER;
 use windows_sys::Win32::System::Memory::GetLargePageMinimum;

@@ -7,7 +7,8 @@ mod working_set;
 
 use std::ptr::NonNull;
 
-use rdmem_core::{Grant, MemoryKind, Placement, PlacementReport, Result, ensure, error};
+use rdmem_core::internal::{Grant, ensure, error};
+use rdmem_core::{MemoryKind, Placement, PlacementReport, Result};
 use windows_sys::Win32::System::Memory::MEM_COMMIT;
 
 use crate::os::{OrError, PAGE_BYTES};

@@ -8,7 +8,8 @@ use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 use std::ptr::{self, NonNull};
 
-use rdmem_core::{Folder, Grant, PageSize, Result, ensure, error};
+use rdmem_core::internal::{Grant, ensure, error};
+use rdmem_core::{Folder, PageSize, Result};
 use windows_sys::Win32::Foundation::{ERROR_DISK_FULL, ERROR_DISK_QUOTA_EXCEEDED, ERROR_SUCCESS};
 use windows_sys::Win32::Security::{
     AdjustTokenPrivileges, LookupPrivilegeValueW, SE_LOCK_MEMORY_NAME, SE_PRIVILEGE_ENABLED,

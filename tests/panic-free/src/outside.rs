@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 use core::time::Duration;
 
 use rdmem_core::driver::*;
+use rdmem_core::internal::Sharing;
 use rdmem_core::nic::{Adapter, Completion, Order, Place, Traits};
 use rdmem_core::shm::{Mapping, News, System};
 use rdmem_core::*;

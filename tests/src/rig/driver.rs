@@ -5,11 +5,11 @@ use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::time::Duration;
 
-use rdmem::Result;
 use rdmem::driver::{
-    Capacity, Claim, Driver, DriverInfo, Exposure, FileInfo, FileMode, FileName, PeerSlot, PieceId,
-    RemoteSlot, Reports, Section, WaitHandle, WindowSlot, Work,
+    Capacity, Claim, Driver, DriverInfo, Exposure, FileName, PeerSlot, PieceId, RemoteSlot,
+    Reports, Section, WaitHandle, WindowSlot, Work,
 };
+use rdmem::{FileInfo, FileMode, Result};
 
 use super::ledger::{self, Tally};
 use super::plan::admit;

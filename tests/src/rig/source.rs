@@ -5,7 +5,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rdmem::{Device, LocalKey, Metadata, Registration, RemoteKey, Result, Sharing, Source, Span};
+use rdmem::internal::Sharing;
+use rdmem::{Device, LocalKey, Metadata, Registration, RemoteKey, Result, Source, Span};
 
 use super::ledger::{self, Block, Registered, overlap};
 use super::plan::admit;

@@ -6,8 +6,9 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use rdmem::driver::{PeerSlot, Section, WaitHandle, Waiter};
+use rdmem::internal::Sharing;
 use rdmem::shm::{Mapping, News, System, peer_gone};
-use rdmem::{Error, ErrorKind, Result, Sharing};
+use rdmem::{Error, ErrorKind, Result};
 
 use super::Clock;
 use super::ledger::{self, Block, Tally};

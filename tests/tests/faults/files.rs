@@ -104,7 +104,6 @@ fn files(run: &mut Run, queue: &mut Queue, pool: &Pool) -> Result<()> {
 }
 
 #[test]
-#[ignore = "it shows a fault in the core"]
 fn a_queue_of_files_loses_nothing_to_any_failed_call() {
     sweep(&[ARENA_CALLS, "attach, watch, open file, close, piece, keep, poll"], |run| {
         let devices = run.devices()?;

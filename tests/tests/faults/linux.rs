@@ -3,8 +3,9 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
+use rdmem::internal::Sharing;
 use rdmem::mock::MockNet;
-use rdmem::{Pages, Result, Sharing, Source, Transports};
+use rdmem::{Pages, Result, Source, Transports};
 use rdmem_tests::rig::driver::Faulty;
 use rdmem_tests::rig::ledger;
 use rdmem_tests::rig::plan::admit;

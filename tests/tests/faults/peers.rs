@@ -203,7 +203,6 @@ fn over(calls: &str, add: impl Fn(QueueBuilder, &[DeviceHandle]) -> Result<Queue
 }
 
 #[test]
-#[ignore = "it shows a fault in the core"]
 fn two_drivers_of_the_users_lose_nothing_to_any_failed_call() {
     let net = MockNet::new();
     let driver =
@@ -219,7 +218,6 @@ fn the_shared_memory_driver_loses_nothing_to_any_failed_call() {
 }
 
 #[test]
-#[ignore = "it shows a fault in the core"]
 fn the_nic_driver_loses_nothing_to_any_failed_call() {
     let calls = "watch, attach, open, connect, await greeting, greet, receive, post, order, poll, \
                  destroy, arm adapter";

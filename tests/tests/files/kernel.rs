@@ -1,7 +1,7 @@
 //! The choice of a driver, fixed buffers, merging, and fork.
 
-use rdmem::driver::{Driver, DriverInfo, FileInfo, FileName, Op, PeerSlot, Piece, Reports, Work};
-use rdmem::{Error, ErrorKind::*, FileMode, QueueExt, Result};
+use rdmem::driver::{Driver, DriverInfo, FileName, Op, PeerSlot, Piece, Reports, Work};
+use rdmem::{Error, ErrorKind::*, FileInfo, FileMode, QueueExt, Result};
 use rdmem_tests::process::{alone, fail_calls, in_forked_child, open_descriptors};
 use rdmem_tests::{LIMIT, assert_error, done, pattern, until};
 use rustix::mm::{MprotectFlags, mprotect};

@@ -140,7 +140,6 @@ fn a_listing_is_written_and_read_as_these_bytes() {
 }
 
 #[test]
-#[ignore = "it shows a fault in the core"]
 fn a_mailbox_is_written_as_these_words() {
     let mut pair = pair(ADDRESS);
     let (_windows, remote) = pair.window();

@@ -1,6 +1,7 @@
 //! The parser of ACPI tables, which gives Windows its kinds of memory.
 
-use rdmem::{Firmware, MemoryKind, MemoryNode};
+use rdmem::internal::Firmware;
+use rdmem::{MemoryKind, MemoryNode};
 
 const GIB: u64 = 1 << 30;
 

@@ -29,11 +29,7 @@ fn operations_allocate_nothing_and_call_the_system_only_to_look_for_dead_peers()
         let mut magazine = pool.magazine(8).unwrap();
 
         // Where the clock cannot be read in user space, that is a system call too.
-        allow_only_calls(&[
-            libc::SYS_epoll_pwait,
-            libc::SYS_clock_gettime,
-            libc::SYS_exit_group,
-        ]);
+        allow_only_calls(&[libc::SYS_epoll_pwait, libc::SYS_clock_gettime, libc::SYS_exit_group]);
         // SAFETY: it takes no pointer.
         let (allocations, heap) = (counting::allocations(), unsafe { libc::mallinfo2() }.uordblks);
         for round in 0..100_000u32 {

@@ -58,11 +58,9 @@ fn each_operation_needs_its_own_right() {
     assert_error(pair.sender.put(filled(&pair.pool, 1), no_write).submit(), Denied, &["WRITE"]);
     assert_error(pair.sender.put_small(&[1], no_write), Denied, &["WRITE"]);
     assert_error(pair.sender.compare_swap(no_atomic, 0, 1).submit(), Denied, &["ATOMIC"]);
-    assert_error(
-        pair.target.expose(filled(&pair.pool, 1), Rights::empty()),
-        InvalidInput,
-        &["right"],
-    );
+    for none in [Rights::empty(), Rights::from_bits_retain(0x80)] {
+        assert_error(pair.target.expose(filled(&pair.pool, 1), none), InvalidInput, &["right"]);
+    }
     let odd = pair.arena.pool(9).align(1).build().unwrap();
     let (_even, buf) = (odd.alloc(), odd.alloc().unwrap());
     assert_error(pair.target.expose(buf, Rights::ATOMIC), InvalidInput, &["aligned to 8"]);
