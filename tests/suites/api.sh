@@ -68,28 +68,34 @@ promises() {
     "$target/api/debug/rdmem-api-lister" "$target/api/${2:-}/doc/$1.json"
 }
 
+# promises_of_system CRATE [TARGET]: with those of what it re-exports from rdmem-os-common.
+promises_of_system() {
+    local own
+    own=$(promises "$@")
+    echo "$own"
+    promises rdmem_os_common "${2:-}" | grep -wFf <(sed -n 's/^pub use rdmem_[a-z]*::\(\w*\)$/\1/p' <<<"$own")
+}
+
 list_rust() {
-    local windows=x86_64-pc-windows-msvc linux=(-p rdmem-core -p rdmem-os-common -p rdmem-linux)
+    local windows=x86_64-pc-windows-msvc for_linux=(-p rdmem-core -p rdmem-os-common -p rdmem-linux)
+    local for_windows=(-p rdmem-os-common -p rdmem-windows --target "$windows")
     with_target $windows
     cargo build -q --locked --manifest-path api/lister/Cargo.toml --target-dir "$target/api"
     reuse_verbs_bindings
 
-    document "${linux[@]}"
-    document -p rdmem-windows --target $windows
+    document "${for_linux[@]}"
+    document "${for_windows[@]}"
     promises rdmem_core >"$listed/rust-core.txt"
-    promises rdmem_linux >"$listed/rust-linux.txt"
-    promises rdmem_windows $windows >"$listed/rust-windows.txt"
-    # Only what the OS crates re-export of this one is public.
-    promises rdmem_os_common | grep -wFf <(sed -n 's/^pub use rdmem_[a-z]*::\(\w*\)$/\1/p' "$listed"/rust-*.txt) \
-        >"$listed/rust-os-common.txt"
+    promises_of_system rdmem_linux >"$listed/rust-linux.txt"
+    promises_of_system rdmem_windows $windows >"$listed/rust-windows.txt"
 
     # Apart, since moving an item behind a feature is a break too.
-    IME_DIR=$PWD/tests/ime document "${linux[@]}" --all-features
-    document -p rdmem-windows --target $windows --all-features
+    IME_DIR=$PWD/tests/ime document "${for_linux[@]}" --all-features
+    document "${for_windows[@]}" --all-features
     {
         promises rdmem_core
-        promises rdmem_linux
-        promises rdmem_windows $windows
+        promises_of_system rdmem_linux
+        promises_of_system rdmem_windows $windows
     } | grep -vxFf <(cat "$listed"/rust-*.txt) >"$listed/features"
     mv "$listed/features" "$listed/rust-with-features.txt"
 }
@@ -115,13 +121,14 @@ list_command() {
 }
 
 # list_settings CHECKOUT: the cargo features, the installer's options, and the environment variables.
-# Those are the strings in capitals in each source file that reads one.
+# Those are the strings in capitals in each source file that reads one, but for its tests.
 list_settings() {
     local folder
     for folder in core os-common os-linux os-windows capi examples; do
         sed -nE "/^\[features\]/,/^\[[^f]/s/^([a-z0-9_-]+) = .*/$folder has the feature \1/p" "$1/$folder/Cargo.toml"
-        grep -rlE --include='*.rs' --exclude-dir={tests,models} 'env::var|getenv|GetEnvironmentVariable' "$1/$folder" |
-            xargs -r grep -ohE '"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+"' | grep -v '^"CARGO_' | LC_ALL=C sort -u |
+        grep -rlE --include='*.rs' --exclude-dir={tests,models} --exclude=tests.rs 'env::var|getenv|GetEnvironmentVariable' "$1/$folder" |
+            xargs -r sed -s '/^#\[cfg(test)\]/,/^}/d' |
+            grep -oE '"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+"' | grep -v '^"CARGO_' | LC_ALL=C sort -u |
             sed -E "s/\"(.*)\"/$folder reads \$\1/" || :
     done
     "$1/capi/install" --help | grep -oE -- '--[a-z]+|[A-Z]+=' | sed 's|^|capi/install takes |'

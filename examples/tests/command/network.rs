@@ -94,7 +94,7 @@ fn a_listener_turns_away_whoever_lacks_its_secret_and_then_serves_the_sender() {
     let mut stranger = TcpStream::connect(&listener.address).unwrap();
     stranger.write_all(&[0; 48]).unwrap();
     let mut heard = Vec::new();
-    stranger.read_to_end(&mut heard).unwrap();
+    stranger.take(17).read_to_end(&mut heard).unwrap();
     assert_eq!(heard.len(), 16, "it gets a challenge, and no answer to its own");
     assert!(listener.next_line().contains("lacks the secret"));
 
@@ -115,7 +115,8 @@ fn a_sender_tells_nothing_to_a_listener_that_only_echoes_it() {
     let address = echo.local_addr().unwrap().to_string();
     let sender = caller(folder.path(), "copy src", &address, &"0".repeat(32)).spawn().unwrap();
     let stream = echo.accept().unwrap().0;
-    assert_eq!(std::io::copy(&mut &stream, &mut &stream).unwrap(), 16 + 32);
+    std::io::copy(&mut (&stream).take(16 + 32), &mut &stream).unwrap();
+    assert_eq!((&stream).read(&mut [0]).unwrap(), 0, "only a challenge and an answer may come");
     assert_failed(sender.wait_with_output().unwrap(), &folder, "does not have our secret");
 }
 
