@@ -14,6 +14,8 @@ use crate::shm::{Mapping, News, ShmDriver, System};
 use crate::{Arena, Peer, Pool, Queue, Result, Sharing};
 
 const ARENA_BYTES: usize = 4096;
+/// A sleep of this length ends only with a wake-up. A shorter one ends at once.
+const FOR_EVER: Duration = Duration::from_secs(3600);
 
 /// Two connected queues, each with its name for the other, and a pool of shareable blocks.
 pub(super) fn boot(block_bytes: usize) -> ([(Queue, Peer); 2], Pool) {
@@ -150,7 +152,7 @@ impl Waiter for Process {
     }
 
     fn sleep(&mut self, limit: Duration) -> Result<()> {
-        if limit < Duration::MAX {
+        if limit < FOR_EVER {
             loom::thread::yield_now();
             return Ok(());
         }

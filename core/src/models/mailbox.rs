@@ -1,4 +1,4 @@
-//! The mailbox: an entry is used again only after its reader has finished with it.
+//! The mailbox: news carries earlier writes, and an entry is used again only after it was read.
 
 use std::sync::Arc;
 
@@ -8,13 +8,37 @@ use loom::thread::yield_now;
 use super::{Mailbox, NOTIFICATIONS, Seen, Sent};
 use crate::models::{model, spawn};
 
-/// loom never lets a load see a store that runs later, which is the fault to look for. So a cell
-/// stands for the first entry, and loom checks that its reading happens before its overwriting.
+/// A mailbox, and memory whose accesses loom checks.
 struct Watched(Mailbox, Cell<()>);
 
 // SAFETY: loom stops the model at the first access to the cell that is not ordered.
 unsafe impl Sync for Watched {}
 
+fn carries_writes(send: fn(&Mailbox), has_come: fn(&Mailbox) -> bool) {
+    model(3, move || {
+        let ours = Arc::new(Watched(Mailbox::new(false), Cell::new(())));
+        let theirs = Arc::clone(&ours);
+        let target = spawn(move || has_come(&theirs.0).then(|| theirs.1.get()));
+        ours.1.set(());
+        send(&ours.0);
+        target.join().unwrap();
+    });
+}
+
+#[test]
+fn a_notification_carries_earlier_writes() {
+    let notify = |mailbox: &Mailbox| assert!(mailbox.notify(&mut Sent::default(), 1));
+    carries_writes(notify, |mailbox| mailbox.peek(&Seen::default()).is_some());
+}
+
+#[test]
+fn a_signal_carries_earlier_writes() {
+    let signal = |mailbox: &Mailbox| mailbox.signal(&mut Sent::default());
+    carries_writes(signal, |mailbox| mailbox.take_signals(&mut Seen::default()));
+}
+
+/// loom never lets a load see a store that runs later, which is the fault to look for. So the cell
+/// stands for the first entry, and loom checks that its reading happens before its overwriting.
 #[test]
 fn an_entry_is_overwritten_only_after_it_was_read() {
     model(3, || {
