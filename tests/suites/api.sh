@@ -89,14 +89,14 @@ list_rust() {
     promises_of_system rdmem_linux >"$listed/rust-linux.txt"
     promises_of_system rdmem_windows $windows >"$listed/rust-windows.txt"
 
-    # Apart, since moving an item behind a feature is a break too.
+    # Apart, since moving an item behind a feature is a break too. The mock is not promised.
     IME_DIR=$PWD/tests/ime document "${for_linux[@]}" --all-features
     document "${for_windows[@]}" --all-features
     {
         promises rdmem_core
         promises_of_system rdmem_linux
         promises_of_system rdmem_windows $windows
-    } | grep -vxFf <(cat "$listed"/rust-*.txt) >"$listed/features"
+    } | grep -vw rdmem_core::mock | grep -vxFf <(cat "$listed"/rust-*.txt) >"$listed/features"
     mv "$listed/features" "$listed/rust-with-features.txt"
 }
 
