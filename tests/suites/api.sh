@@ -40,7 +40,7 @@ refuse_breaks() {
     lines_lost "$1" "$2" | sed 's/^/- /'
     lines_lost "$2" "$1" | sed 's/^/+ /'
     fail "this breaks the public API: the lines marked - were promised. Bring them back;" \
-        "only a new major version may run: tests/run api update force"
+        "only if no program can break, run: tests/run api update force"
 }
 
 # judge_api SNAPSHOTS LISTED
@@ -89,14 +89,14 @@ list_rust() {
     promises_of_system rdmem_linux >"$listed/rust-linux.txt"
     promises_of_system rdmem_windows $windows >"$listed/rust-windows.txt"
 
-    # Apart, since moving an item behind a feature is a break too. The mock is not promised.
+    # Apart, since moving an item behind a feature is a break too.
     IME_DIR=$PWD/tests/ime document "${for_linux[@]}" --all-features
     document "${for_windows[@]}" --all-features
     {
         promises rdmem_core
         promises_of_system rdmem_linux
         promises_of_system rdmem_windows $windows
-    } | grep -vw rdmem_core::mock | grep -vxFf <(cat "$listed"/rust-*.txt) >"$listed/features"
+    } | grep -vxFf <(cat "$listed"/rust-*.txt) >"$listed/features"
     mv "$listed/features" "$listed/rust-with-features.txt"
 }
 

@@ -65,7 +65,7 @@ impl Body {
 
     /// The FENCE of retiring; see `slots`. False means that the slots cannot be believed.
     pub(super) fn fence_readers(&self) -> bool {
-        // Pairs with `reader_fence`.
+        // Pairs with the real fence in `reader_fence`, and the host's with its compiler fence.
         fence(Ordering::SeqCst);
         !self.host_fences || self.meta.host().is_some_and(|host| host.fence_all_threads())
     }

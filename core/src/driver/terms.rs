@@ -12,18 +12,18 @@ pub struct DriverInfo {
     pub name: &'static str,
     /// Marks the driver's part of addresses and tokens. rdmem keeps those below 1,024 for itself.
     pub id: u16,
-    /// Of the drivers that reach a peer or a file, the highest wins. Shared memory has 100, a NIC 50, and
-    /// the default is 0.
+    /// Of the drivers that reach a peer or a file, the highest wins. Shared memory has 100,
+    /// a NIC 50, and the default is 0.
     pub priority: u8,
     /// The most bytes that a piece may have. The default is 1 MiB.
     pub max_piece_bytes: usize,
-    /// Whether it does [`Op::FetchAdd`] and [`Op::CompareSwap`]. The default is false.
+    /// Whether it does fetch-add and compare-and-swap. The default is false.
     pub atomics: bool,
     /// Whether it opens files instead of reaching peers. The default is false.
     pub for_files: bool,
     /// Whether its atomics are atomic with those of the CPU, and so of other drivers.
     pub(crate) atomics_mix: bool,
-    /// Whether it is offered each piece at once, and itself keeps the order that [`Op`] promises.
+    /// Whether it is offered each piece at once, and itself keeps the order that `Op` promises.
     /// It then finishes no piece short, and puts back none but the last that it took.
     pub(crate) keeps_order: bool,
 }

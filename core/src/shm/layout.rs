@@ -189,6 +189,7 @@ impl Listing {
     /// The place of the window with this key, unless it is shut. No key is ever used twice.
     pub(super) fn read(&self, key: usize) -> Option<Place> {
         let before = self.gate.load(Ordering::Relaxed);
+        // Pairs with the Release of `gate` in `open`.
         fence(Ordering::Acquire);
         let place = Place {
             segment: self.segment.load(Ordering::Relaxed),
@@ -196,6 +197,7 @@ impl Listing {
             bytes: self.bytes.load(Ordering::Relaxed),
             rights: Rights::from_bits_truncate(self.rights.load(Ordering::Relaxed) as u8),
         };
+        // Pairs with the fence in `open`.
         fence(Ordering::Acquire);
         (key != 0 && before == key && self.gate.load(Ordering::Relaxed) == key).then_some(place)
     }

@@ -286,13 +286,13 @@ unsafe impl<S: System> Driver for ShmDriver<S> {
         if self.barrier_wanted {
             self.pay_for_barrier();
         }
-        let first = self.first_link.min(self.links.len());
+        let first = if self.first_link < self.links.len() { self.first_link } else { 0 };
         let (earlier, later) = self.links.split_at_mut(first);
         let wants_signals = reports.0.wants_signals;
         for links in [later, earlier] {
             for link in links.iter_mut().flatten().filter(|link| link.has_news(wants_signals)) {
                 if !link.deliver(&mut self.system, reports) {
-                    self.first_link = link.peer.index() + 1;
+                    self.first_link = first + 1;
                 }
             }
         }

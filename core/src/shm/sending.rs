@@ -48,7 +48,8 @@ impl<S: System> ShmDriver<S> {
     #[inline]
     unsafe fn perform(&mut self, piece: &Piece) -> Result<Fate> {
         if piece.op() == Op::Flush {
-            // Pairs with the target's own Acquire: our copies have left this processor.
+            // Pairs with the peer's own flush, or with its Acquire of a later store: our copies
+            // have left this processor.
             fence(Ordering::SeqCst);
             // A flush on a connected link ends here, so no sleep follows that needs the wake-up.
             let link = self.link(piece.peer().index());

@@ -107,7 +107,6 @@ fn a_put_waits_with_its_notification_while_the_mailbox_is_full() {
 }
 
 #[test]
-#[ignore = "the first peer takes every turn"]
 fn one_peers_notifications_do_not_starve_anothers() {
     let (mut target, mut senders) = (Process::new(), [(); 2].map(|()| Process::new()));
     let peers = senders.each_mut().map(|sender| sender.connect(&mut target).0);
