@@ -5,11 +5,10 @@ use core::time::Duration;
 use std::sync::{Arc, Mutex};
 
 use loom::sync::atomic::AtomicBool;
-use loom::thread::yield_now;
 
 use super::machine::{boot, boot_with};
 use super::{model, shadow, spawn};
-use crate::{ErrorKind, Event, Pool, Queue, Rights, Window};
+use crate::{ErrorKind, Event, Pool, Queue, Rights, Token, Window};
 
 fn expose(queue: &mut Queue, pool: &Pool, rights: Rights) -> Window {
     let window = queue.expose(pool.alloc().unwrap(), rights).unwrap();
@@ -132,7 +131,9 @@ fn an_import_never_sees_the_window_that_takes_its_place() {
         let token = window.token().clone();
         let thread = spawn(move || (sender.import(peer, &token).err(), sender));
         revoke(&mut target, window);
-        let _successor = expose(&mut target, &pool, Rights::READ);
+        // On another thread, where the fence of the revoke cannot stand in for that of the listing.
+        let successor = spawn(move || (expose(&mut target, &pool, Rights::READ), target, pool));
+        let _kept = successor.join().unwrap();
         assert!(thread.join().unwrap().0.is_none_or(|error| error.kind() == ErrorKind::Revoked));
     });
 }
@@ -145,17 +146,12 @@ fn an_import_never_sees_half_of_a_new_window() {
         let post = Arc::new(Mutex::new(None));
         let theirs = Arc::clone(&post);
         let thread = spawn(move || {
-            let window = expose(&mut target, &pool, Rights::WRITE);
-            *theirs.lock().unwrap() = Some(window.token().clone());
-            (window, target)
+            let token: Option<Token> = theirs.lock().unwrap().take();
+            (token.and_then(|token| sender.import(peer, &token).err()), sender)
         });
-        while post.lock().unwrap().is_none() {
-            yield_now();
-        }
-        let token = post.lock().unwrap().take().unwrap();
-        let refusal = sender.import(peer, &token).err();
-        assert!(refusal.is_none_or(|error| error.kind() == ErrorKind::Revoked));
-        thread.join().unwrap();
+        let window = expose(&mut target, &pool, Rights::WRITE);
+        *post.lock().unwrap() = Some(window.token().clone());
+        assert!(thread.join().unwrap().0.is_none_or(|error| error.kind() == ErrorKind::Revoked));
     });
 }
 
