@@ -57,7 +57,7 @@ with_packet_loss() {
 soak_part_plants() {
     local plant words output
     while read -r plant words; do
-        ! output=$("$soak" shm 4 "$soak_seed" "$plant" 2>&1 </dev/null) || fail "the plant $plant went unnoticed"
+        ! output=$("$soak" shm 8 "$soak_seed" "$plant" 2>&1 </dev/null) || fail "the plant $plant went unnoticed"
         grep -m1 "$words" <<<"$output" || fail "the plant $plant gave: $output"
     done <<'END'
 byte wrong bytes in a \(get\|read\)

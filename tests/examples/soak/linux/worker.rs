@@ -182,7 +182,7 @@ impl Worker {
         };
         match event {
             Event::Done(done) if done.tag() == 500 && self.member.plants("lost") => {}
-            Event::Done(done) if done.tag() == 500 && self.member.plants("hang") => loop {
+            Event::Done(_) if self.member.plants("hang") => loop {
                 std::thread::park();
             },
             Event::Done(mut done) => {
