@@ -8,7 +8,7 @@ use rdmem::{
     Access, Cache, CacheBuilder, CacheReader, Device, DeviceHandle, LocalKey, METADATA,
     Registration, RemoteKey, Result, Span,
 };
-use rustix::mm::{Advice, MapFlags, MremapFlags, madvise, mremap, mremap_fixed};
+use rustix::mm::{Advice, MapFlags, MremapFlags, madvise, mremap};
 
 use crate::{Own, Rig, page, watching_alone};
 
@@ -119,8 +119,11 @@ fn replace_pages(own: &mut Own, way: u32) -> *mut u8 {
             1 => madvise(start, bytes, Advice::LinuxDontNeed).unwrap(),
             2 => {
                 let other = Own::new(2);
-                mremap_fixed(start, bytes, bytes, MremapFlags::MAYMOVE, other.start.cast())
-                    .unwrap();
+                let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+                assert_eq!(
+                    libc::mremap(start, bytes, bytes, flags, other.start),
+                    other.start.cast()
+                );
                 ptr::write(own, other);
             }
             3 => {
