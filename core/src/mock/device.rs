@@ -59,6 +59,7 @@ impl MockDevice {
     }
 
     /// The number of registrations ever made.
+    #[doc(hidden)]
     pub fn registrations_made(&self) -> usize {
         self.0.lock().made as usize
     }

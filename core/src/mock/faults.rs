@@ -10,7 +10,7 @@ use spin::mutex::SpinMutex;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Faults {
-    /// Decides everything below that is left to chance.
+    /// Decides everything below that is left to chance. Another release may decide otherwise.
     pub seed: u64,
     /// Refuse to open, connect, expose and import.
     pub refuse_calls: bool,
@@ -25,6 +25,7 @@ pub struct Faults {
     /// Each piece waits for up to so many polls, which reorders them.
     pub max_delay_polls: u32,
     /// Do the pieces that are due in one poll last first.
+    #[doc(hidden)]
     pub reverse: bool,
     /// Do no piece, and finish no revoke, until this is cleared.
     pub withhold: bool,
@@ -76,6 +77,7 @@ impl MockControl {
     }
 
     /// The most that it has had at once.
+    #[doc(hidden)]
     pub fn most_pieces_out(&self) -> usize {
         self.0.lock().most_pieces_out
     }

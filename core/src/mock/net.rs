@@ -77,7 +77,7 @@ impl Fabric {
         let local = unsafe { piece.local_for_cpu() }?;
         let place = |needed, bytes, align| self.place(window, needed, piece.offset(), bytes, align);
         // SAFETY: `place` checked the remote range and its alignment in a live window, and the
-        // piece's request owns the local range. The lock makes the atomics atomic.
+        // piece's request owns the local range.
         unsafe {
             match piece.op() {
                 Op::Put => racy::copy(local, place(Rights::WRITE, bytes, 1)?, bytes),
@@ -136,6 +136,21 @@ impl Fabric {
 /// # Safety
 ///
 /// `word` is aligned and accessible.
+#[cfg(target_has_atomic = "64")]
+unsafe fn update(word: *mut u8, change: impl Fn(u64) -> u64) -> u64 {
+    use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+    // SAFETY: the caller's duty.
+    let word = unsafe { AtomicU64::from_ptr(word.cast()) };
+    // SeqCst pairs with whatever the window's owner does through `Window::atomic_u64`.
+    word.fetch_update(SeqCst, SeqCst, |old| Some(change(old))).unwrap_or_else(|old| old)
+}
+
+/// Here a window lends no atomic word, so the fabric's lock is enough.
+///
+/// # Safety
+///
+/// `word` is aligned and accessible.
+#[cfg(not(target_has_atomic = "64"))]
 unsafe fn update(word: *mut u8, change: impl FnOnce(u64) -> u64) -> u64 {
     // SAFETY: the caller's duty.
     unsafe {

@@ -89,6 +89,7 @@ impl MockSource {
     }
 
     /// The commits so far, less the decommits.
+    #[doc(hidden)]
     pub fn commits(&self) -> usize {
         self.state.lock().commits
     }

@@ -11,5 +11,6 @@ mod files;
 #[cfg(target_os = "linux")]
 mod linux;
 mod memory;
+mod mock;
 mod peers;
 mod sweep;
