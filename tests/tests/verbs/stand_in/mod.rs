@@ -3,6 +3,7 @@
 mod choices;
 mod counts;
 mod faults;
+mod formats;
 
 use rdmem_tests::process::alone;
 
