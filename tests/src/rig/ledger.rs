@@ -102,7 +102,7 @@ pub struct Ledger {
 
 /// The sums of a [`Ledger`].
 #[derive(Debug, Default, PartialEq)]
-#[expect(missing_docs, reason = "they are the ledger's")]
+#[allow(missing_docs, reason = "they are the ledger's")]
 pub struct Sums {
     pub metadata: usize,
     pub reservations: usize,
