@@ -91,7 +91,9 @@ def weakenings_in(path: Path) -> Iterator[Weakening]:
         names[name] += 1
         name += f"#{names[name]}" if names[name] > 1 else ""
         for weaker in steps_down(method, ordering):
-            yield Weakening(f"{path}:{line}:{column}:{index}", weaker, f"{name} {ordering}>{weaker}")
+            yield Weakening(
+                f"{path}:{line}:{column}:{index}", weaker, f"{name} {ordering}>{weaker}"
+            )
 
 
 def run(program: str, model: str, settings: dict[str, str]) -> Run:
@@ -122,7 +124,9 @@ def refute(program: str, weakening: Weakening, runs: list[Run]) -> str | None:
     return None
 
 
-def judge(program: str, weakening: Weakening, runs: list[Run], row: str, is_trusting: bool) -> str | None:
+def judge(
+    program: str, weakening: Weakening, runs: list[Run], row: str, is_trusting: bool
+) -> str | None:
     """What the weakening's row should say, if a model refutes it or it is excused."""
     excuse = row if row.startswith(EXCUSE) else None
     if excuse and is_trusting:
@@ -138,7 +142,10 @@ def run_models(pool: ThreadPoolExecutor, program: str, settings: dict[str, str])
     models = re.findall(r"^(\S+): test$", listed, re.MULTILINE)
     runs = []
     for ended in pool.map(lambda model: run(program, model, settings), models):
-        print(f"{'ok' if ended.has_passed else 'FAILED':6} {ended.executions():8} executions  {short_name(ended.model)}", flush=True)
+        print(
+            f"{'ok' if ended.has_passed else 'FAILED':6} {ended.executions():8} executions  {short_name(ended.model)}",
+            flush=True,
+        )
         if not ended.has_passed:
             print(re.sub(r"^(reached .*)?\n", "", ended.output, flags=re.MULTILINE))
         runs.append(ended)
@@ -158,25 +165,37 @@ def main(program: str, mode: str = "") -> None:
         reached = {site for it in runs for site in it.sites() if "/models/" not in site}
         files = {*Path("core/src").rglob("*.rs"), *(Path(site.split(":")[0]) for site in reached)}
         weakenings = [it for path in sorted(files) for it in weakenings_in(path)]
-        verdicts = list(pool.map(lambda it: judge(program, it, runs, rows.get(it.name, ""), bool(mode)), weakenings))
+        verdicts = list(
+            pool.map(
+                lambda it: judge(program, it, runs, rows.get(it.name, ""), bool(mode)), weakenings
+            )
+        )
         if not mode:
             run_models(pool, program, {"RDMEM_THOROUGH": "1"})
 
     unread = reached - {it.site for it in weakenings}
-    faults = [f"{site} does not spell its ordering out; write it in the call" for site in sorted(unread)]
+    faults = [
+        f"{site} does not spell its ordering out; write it in the call" for site in sorted(unread)
+    ]
     found = {}
     for weakening, verdict in zip(weakenings, verdicts):
         if verdict:
             found[weakening.name] = verdict
         else:
             what = "fails with" if weakening.site in reached else "reaches"
-            faults.append(f"{weakening.site}: no model {what} `{weakening.name}`; write one, or give the reason in {TABLE}")
+            faults.append(
+                f"{weakening.site}: no model {what} `{weakening.name}`; write one, or give the reason in {TABLE}"
+            )
     if mode == "record":
-        TABLE.write_text("".join(f"{line}\n" for line in header + [" | ".join(row) for row in found.items()]))
+        TABLE.write_text(
+            "".join(f"{line}\n" for line in header + [" | ".join(row) for row in found.items()])
+        )
     elif stale := sorted({name for name, _ in rows.items() ^ found.items()}):
         faults.append(f"{TABLE} is out of date about {stale}; run `tests/run loom record`")
     excused = sum(verdict.startswith(EXCUSE) for verdict in found.values())
-    print(f"{len(runs)} models pass; of {len(weakenings)} weakenings, {len(found) - excused} make one fail and {excused} are excused")
+    print(
+        f"{len(runs)} models pass; of {len(weakenings)} weakenings, {len(found) - excused} make one fail and {excused} are excused"
+    )
     if faults:
         sys.exit("\n".join(faults))
 

@@ -56,7 +56,7 @@ macro_rules! atomic {
             #[track_caller]
             pub(crate) fn load(&self, order: Ordering) -> $value {
                 self.loads.iter().for_each(Conflict::touch);
-                // loom's SeqCst load sees every SeqCst store that has run, which Rust does not promise.
+                // loom's SeqCst load sees every SeqCst store that has run; Rust promises less.
                 match ordering(0, order) {
                     Ordering::SeqCst => self.word().load(Ordering::Acquire),
                     order => self.word().load(order),
