@@ -93,7 +93,7 @@ impl Hierarchy {
         let unused = number(self.limit)?.saturating_sub(number(self.usage)?);
         let stat = (unused < least)
             .then(|| read(format_args!("{root}{mount}{group}/memory.stat"), text))??;
-        Some(unused + self.cache.iter().filter_map(|name| row(stat, name)).sum::<u64>())
+        Some(self.cache.iter().filter_map(|name| row(stat, name)).fold(unused, u64::saturating_add))
     }
 }
 

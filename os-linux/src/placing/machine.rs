@@ -124,11 +124,12 @@ impl Machine {
             let kib = |name| meminfo.and_then(|it| row(it, name)).unwrap_or(0);
             // The kernel shares its floor out by size and reclaims from 1.5 times that. It also
             // keeps up to a 256th of a node for the low zones.
-            let kept =
-                (2 * floor).saturating_mul(kib("MemTotal:")) / machine + kib("MemTotal:") / 256;
-            (kib("MemFree:") + kib("Active(file):") + kib("Inactive(file):")).saturating_sub(kept)
+            let share = floor.saturating_mul(2).saturating_mul(kib("MemTotal:")) / machine;
+            let rows = ["MemFree:", "Active(file):", "Inactive(file):"].map(kib);
+            let spare = rows.into_iter().fold(0, u64::saturating_add);
+            spare.saturating_sub(share).saturating_sub(kib("MemTotal:") / 256)
         };
-        nodes.iter().map(spare_kib).sum::<u64>().saturating_mul(1024)
+        nodes.iter().map(spare_kib).fold(0, u64::saturating_add).saturating_mul(1024)
     }
 
     /// The nodes of this thread's cpuset. A kernel without cpusets allows all.

@@ -6,6 +6,8 @@ extern crate rdmem_linux as rdmem;
 extern crate rdmem_windows as rdmem;
 
 #[cfg(target_os = "linux")]
+mod absurd;
+#[cfg(target_os = "linux")]
 mod allocator;
 mod anywhere;
 #[cfg(target_os = "linux")]
