@@ -192,12 +192,13 @@ impl Worker {
             if self.member.plants("byte") && local.len() > 1000 {
                 buf.bytes_mut().unwrap()[local.end - 1] ^= 1;
             }
-            area.check(
-                slot,
-                at,
-                &buf.bytes().unwrap()[local.clone()],
-                moved.is_none().then_some(before),
+            let found = &buf.bytes().unwrap()[local.clone()];
+            assert!(
+                moved.is_none() || found.last_chunk::<16>().is_none_or(|it| !before.ends_with(it)),
+                "a transfer has succeeded without filling its buffer, as one over Soft-RoCE can \
+                 when packets are lost"
             );
+            area.check(slot, at, found, moved.is_none().then_some(before));
             receipt.accept(buf, local);
         }
         let needs_flush = is_outward && matches!(area.place, Place::Window(_));
