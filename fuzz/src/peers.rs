@@ -123,6 +123,35 @@ impl Side {
         }
     }
 
+    /// Chance alone seldom writes a slot that the ring will take.
+    fn take_a_forged_message(&mut self, input: &mut Input<'_>) {
+        let (number, length) = (1 + input.below(4), input.edge());
+        let (offset, value) = (64 * (1 + (number - 1) % 3), number as u64 | length << 32);
+        Scribble { place: 0, offset, bytes: 8, value }.write_to(self.ring_memory);
+        self.step(16, &mut Vec::new(), input);
+    }
+
+    /// Changes a field of a listing, and then uses both ends of each window that can be imported.
+    fn follow_a_forged_listing(&mut self, tokens: &[Token], input: &mut Input<'_>) {
+        let offset = 64 * input.below(4) + [8, 8, 8, 0, 16, 24, 32][input.below(7)];
+        let value = if input.below(2) == 0 { input.below(2 * PAGE) as u64 } else { input.edge() };
+        let scribble = Scribble { place: 0, offset, bytes: 8, value };
+        system::with(|office| {
+            office
+                .sent
+                .iter()
+                .filter(|it| it.1 == 1)
+                .for_each(|it| scribble.write_to(it.2.memory()));
+        });
+        for token in tokens.iter().take(2) {
+            let Ok(remote) = self.queue.import(self.peer, token) else { continue };
+            for offset in [0, remote.len() - 8] {
+                let _ = self.queue.put_small(&[0xee; 8], remote.at(offset));
+            }
+            self.queue.release(remote).unwrap();
+        }
+    }
+
     fn step(&mut self, choice: u8, tokens: &mut Vec<Token>, input: &mut Input<'_>) {
         match choice {
             0..10 => {
@@ -226,7 +255,7 @@ pub fn run(transport: Transport, bytes: &[u8]) {
         system::with(|office| office.meanwhile = Some(within_a_call));
         while !input.0.is_empty() {
             let choice = input.byte();
-            let (side, choice) = (usize::from(choice & 1), (choice >> 1) % 33);
+            let (side, choice) = (usize::from(choice & 1), (choice >> 1) % 36);
             match choice {
                 0..24 => sides[side].step(choice, &mut tokens, input),
                 24 => {
@@ -234,6 +263,8 @@ pub fn run(transport: Transport, bytes: &[u8]) {
                     let Side { ring, queue, peer, .. } = &mut sides[side];
                     let _ = ring.connect(queue, *peer, &token);
                 }
+                33 => sides[side].take_a_forged_message(input),
+                34.. => sides[side].follow_a_forged_listing(&tokens, input),
                 _ => misbehave(transport, choice - 25, side as u8 + 1, input),
             }
         }
