@@ -1,13 +1,14 @@
 //! The cache's look-ups without its lock, its fences, and what it keeps.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use rdmem::internal::{Host, Watcher};
 use rdmem::mock::{METADATA, MockDevice, MockSource};
 use rdmem::{
-    Access, Arena, Buf, Cache, CacheBuilder, CacheReader, Device, DeviceHandle, ErrorKind,
+    Access, Arena, Budget, Buf, Cache, CacheBuilder, CacheReader, Device, DeviceHandle, ErrorKind,
     Registration, Result, Rights, Span,
 };
 use rdmem_tests::{Pair, Transport, assert_error};
@@ -237,4 +238,20 @@ fn a_batch_with_a_read_only_piece_takes_no_get_and_a_leaked_piece_is_counted() {
     pair.sender.put(refused.value, remote.at(0)).submit().unwrap();
     assert_error(pair.sender.close(Duration::ZERO), ErrorKind::Leaked, &["with 100 bytes"]);
     assert_eq!(cache.stats().leaked_bytes, 100);
+}
+
+#[test]
+fn a_miss_has_its_lock_again_after_it_has_made_a_pool_give_its_budget_up() {
+    let (budget, device) = (Budget::new(METADATA, PAGE).unwrap(), Slow::default());
+    let arena = Arena::builder(METADATA, MockSource::new()).max_bytes(PAGE).budget(&budget);
+    let pool = arena.build().unwrap().pool(PAGE).build().unwrap();
+    drop(pool.alloc().unwrap());
+    let cache = builder(spy()).budget(&budget).device(&handle(device.clone())).build().unwrap();
+    let mut reader = cache.reader().unwrap();
+    // Our metadata source panics when it is asked to wait for a lock.
+    let finds_it_locked =
+        move || assert!(catch_unwind(AssertUnwindSafe(|| cache.stats())).is_err());
+    *device.0.get() = Some(Box::new(finds_it_locked));
+    look_up(&mut reader, memory(PAGE), 1, Access::READ);
+    assert!(device.0.get().is_none());
 }

@@ -13,6 +13,7 @@ mod heap;
 mod nic;
 mod nodes;
 mod pool;
+mod ring;
 mod shm;
 mod sizes;
 mod sources;

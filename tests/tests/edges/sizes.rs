@@ -78,3 +78,22 @@ fn a_slice_of_the_stated_length_is_enough_wherever_it_starts_and_wastes_little()
         }
     }
 }
+
+#[test]
+fn a_closed_queue_keeps_bookkeeping_only_for_a_small_put_that_is_still_out() {
+    for withhold in [false, true] {
+        let (meta, driver) = (spy(), MockNet::new().driver());
+        driver.control().set(|faults| faults.withhold = withhold);
+        let mut queue = Queue::builder(meta, MockWaiter::new()).driver(driver).build().unwrap();
+        let (peer, address) = queue.endpoint().unwrap();
+        queue.connect(peer, &address).unwrap();
+        let arena = Arena::builder(METADATA, MockSource::new()).max_bytes(4096).build().unwrap();
+        let buf = arena.pool(64).build().unwrap().alloc().unwrap();
+        let window = queue.expose(buf, Rights::WRITE).unwrap();
+        let remote = queue.import(peer, window.token()).unwrap();
+        queue.put_small(&[1], remote.at(0)).unwrap();
+        drop((queue, window));
+        let has_room_for_puts = meta.get().reservations.values().any(|it| it.size() == 128 * 64);
+        assert_eq!(has_room_for_puts, withhold);
+    }
+}

@@ -156,3 +156,10 @@ fn an_arena_ends_at_its_last_byte() {
     let number = |offset| arena.byte_number(buf.as_ptr().wrapping_offset(offset));
     assert_eq!([-1, 0, 8191, 8192].map(number), [None, Some(0), Some(8191), None]);
 }
+
+#[test]
+fn a_thread_is_marked_as_nested_no_longer_than_a_growth_lasts() {
+    let arena = Arena::builder(rdmem::METADATA, spy()).max_bytes(4096).build().unwrap();
+    drop(arena.pool(64).first_blocks(1).build().unwrap());
+    assert!(!rdmem::METADATA.set_nested(false));
+}

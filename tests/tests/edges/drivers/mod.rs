@@ -31,6 +31,10 @@ struct Script {
     open: usize,
     imports: usize,
     may_defer: bool,
+    /// The slot of each window, and whether the CPU can reach it.
+    exposed: Vec<(usize, bool)>,
+    /// Makes `start` take nothing.
+    is_busy: bool,
     file_info: FileInfo,
     /// The error of `connect`, `expose` and `open_file`.
     refusal: Option<ErrorKind>,
@@ -75,7 +79,8 @@ unsafe impl Driver for Puppet {
         !script.holds_on
     }
 
-    fn expose(&mut self, _: &Exposure<'_>, _: &mut Section<'_>) -> Result<()> {
+    fn expose(&mut self, window: &Exposure<'_>, _: &mut Section<'_>) -> Result<()> {
+        self.1.get().exposed.push((window.slot().index(), window.cpu_can_access()));
         self.answer()
     }
 
@@ -95,7 +100,9 @@ unsafe impl Driver for Puppet {
     fn start(&mut self, work: &mut Work<'_>) {
         let mut script = self.1.get();
         script.may_defer = work.may_defer();
-        script.pieces.extend(work);
+        if !script.is_busy {
+            script.pieces.extend(work);
+        }
     }
 
     fn cancel(&mut self, piece: PieceId) {

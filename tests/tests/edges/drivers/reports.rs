@@ -1,4 +1,8 @@
-use rdmem::Rights;
+use std::time::Duration;
+
+use rdmem::mock::{METADATA, MockSource};
+use rdmem::{Arena, ErrorKind, Rights};
+use rdmem_tests::assert_error;
 
 use super::Stage;
 use crate::clock::{NOTHING, events, ms, news};
@@ -72,4 +76,43 @@ fn every_request_of_a_full_queue_can_be_overdue_and_done_before_anything_is_coll
     assert!(!stage.queue.arm().unwrap());
     assert_eq!(news(&mut stage.queue), [["overdue"; 100], ["done 8"; 100]].concat());
     assert!(events(&mut stage.queue).is_empty() && stage.queue.pending() == 0);
+}
+
+#[test]
+fn a_piece_that_was_put_back_and_cancelled_holds_no_flush_up() {
+    let (mut stage, _window, remote) = Stage::with_window();
+    let ticket = stage.queue.put(stage.pool.alloc().unwrap(), remote.at(0)).range(..8).submit();
+    let [piece] = stage.pieces();
+    stage.scripts[0].get().is_busy = true;
+    stage.report(move |reports| reports.put_back(piece.id()));
+    assert!(stage.queue.cancel(ticket.unwrap()));
+    stage.scripts[0].get().is_busy = false;
+    stage.queue.flush(remote.peer()).submit().unwrap();
+    let [flush] = stage.pieces();
+    assert_eq!(stage.finish(flush, 0), ["failed Cancelled", "done 0"]);
+}
+
+#[test]
+fn a_window_that_takes_the_slot_of_a_revoked_one_stays_open() {
+    let (mut stage, window, _) = Stage::with_window();
+    let arena = Arena::builder(METADATA, MockSource::device_only()).max_bytes(4096).build();
+    let pool = arena.unwrap().pool(64).build().unwrap();
+    stage.queue.revoke(window).submit().unwrap();
+    let _windows = [(); 2].map(|()| {
+        let window = stage.queue.expose(pool.alloc().unwrap(), Rights::READ).unwrap();
+        news(&mut stage.queue);
+        window
+    });
+    assert_eq!(stage.scripts[0].get().exposed, [(0, true), (0, false), (1, false)]);
+}
+
+#[test]
+fn memory_that_several_requests_leak_is_counted_once() {
+    let (mut stage, window, remote) = Stage::with_window();
+    let shared = stage.pool.alloc().unwrap().share().unwrap();
+    for _ in 0..2 {
+        stage.queue.put(shared.clone(), remote.at(0)).range(..8).submit().unwrap();
+        stage.queue.put(&window, remote.at(0)).range(..8).submit().unwrap();
+    }
+    assert_error(stage.queue.close(Duration::ZERO), ErrorKind::Leaked, &["with 512 bytes"]);
 }

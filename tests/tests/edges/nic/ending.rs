@@ -132,3 +132,16 @@ fn a_queue_that_has_no_time_to_say_goodbye_still_ends_its_endpoints() {
     assert!(bench.wire.get().is_destroyed);
     assert!(bench.devices.iter().all(|device| device.registrations() == 0));
 }
+
+#[test]
+fn an_endpoint_that_the_device_kept_is_tried_again_after_a_pause() {
+    let (mut bench, _window, remote) = Bench::open(1, 100);
+    bench.get(remote, 100);
+    bench.wire.get().refuses = true;
+    bench.wire.get().is_broken = true;
+    bench.news();
+    assert_eq!(bench.news_at(250), ["lost Device"]);
+    bench.wire.get().refuses = false;
+    assert_eq!(bench.news_at(495), NOTHING);
+    assert_eq!(bench.news_at(500), ["failed Device"]);
+}

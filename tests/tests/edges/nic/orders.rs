@@ -164,3 +164,19 @@ fn a_window_hides_its_address_from_peers_where_the_device_allows() {
         }
     }
 }
+
+#[test]
+fn an_atomic_fails_if_either_nic_has_none_or_if_it_completes_with_no_answer() {
+    for (ours, theirs) in [(true, false), (false, true), (true, true)] {
+        let [mut bench, mut other] = [ours, theirs].map(|it| Bench::new(1, |nic| nic.atomics = it));
+        bench.queue.connect(bench.peer, &other.address).unwrap();
+        bench.hear_greeting();
+        bench.news();
+        assert_eq!(bench.posted().len(), 1 + usize::from(ours && theirs));
+        let window = other.queue.expose(other.heap.alloc(8, 8).unwrap(), rdmem::Rights::ATOMIC);
+        let remote = bench.queue.import(bench.peer, window.unwrap().token()).unwrap();
+        assert_eq!(bench.queue.fetch_add(remote.at(0), 1).submit().is_ok(), ours);
+        let failure = if theirs { "failed Device" } else { "failed Unsupported" };
+        assert_eq!(bench.finish(), [failure][..usize::from(ours)]);
+    }
+}

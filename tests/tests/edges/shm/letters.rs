@@ -3,6 +3,7 @@
 use rdmem::shm::News;
 use rdmem::{ErrorKind, Event, Rights};
 use rdmem_tests::rig::ledger::Block;
+use rdmem_tests::rig::plan::{self, Fault, Spread};
 use rdmem_tests::rig::system;
 use rdmem_tests::{assert_error, contents};
 
@@ -133,4 +134,18 @@ fn a_sender_that_never_polls_learns_of_a_death_within_10_ms() {
         sender.queue.put(buf.clone(), remote.at(0)).submit().unwrap();
     }
     assert_eq!(news(&mut sender.queue), ["done 64", "failed PeerLost", "lost PeerLost"]);
+}
+
+#[test]
+fn a_peers_control_memory_is_backed_before_it_is_used() {
+    // Each letter is received, mapped and backed.
+    for after in [2, 5] {
+        let (mut ours, mut theirs) = (Process::new(), Process::new());
+        rdmem::mock::connect(&mut ours.queue, &mut theirs.queue).unwrap();
+        plan::set(Some(Fault { after, spread: Spread::Once, kind: ErrorKind::OutOfMemory }));
+        assert_eq!(ours.news_later(), ["lost OutOfMemory"]);
+        assert_eq!(plan::failed(), ["back"]);
+        drop((ours, theirs));
+        rdmem_tests::rig::reset();
+    }
 }
