@@ -29,7 +29,7 @@ const HEADER_BYTES: usize = 8;
 const MAX_SLOTS: usize = 1 << 30;
 
 /// A reader that drops its ring tells nobody, so a blocked sender knocks this often.
-const KNOCK_EVERY: Nanos = if cfg!(loom) { Nanos::MAX } else { SECOND };
+const KNOCK_EVERY: Nanos = if cfg!(loom) { Nanos::MAX / 2 } else { SECOND };
 
 /// One end of a two-way channel of short messages, which arrive once and in order.
 ///
