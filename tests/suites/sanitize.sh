@@ -101,7 +101,8 @@ without_reports() {
 sanitize_c() {
     local runtime
     runtime=$(echo "$(rustc --print target-libdir)"/librustc-*_rt."${sanitizer:0:1}"san.a)
-    cargo rustc "${build[@]}" -p rdmem-capi --lib --crate-type staticlib
+    # In the profile of the tests, this command would build a test program.
+    CARGO_PROFILE_DEV_OPT_LEVEL=1 cargo rustc "${build[@]:2}" -p rdmem-capi --lib --crate-type staticlib
     rm -rf "$folder/c" && cp -r tests/c "$folder/c" && cp capi/include/rdmem.h "$folder/c" && cd "$folder/c" || exit
     clang -std=c99 -O1 -g "-fsanitize=$sanitizer" -I. -c ./*.c
     clang -o tests ./*.o -Wl,--whole-archive "$runtime" -Wl,--no-whole-archive "$made/librdmem.a" -pthread -lm
