@@ -24,7 +24,8 @@ pub struct DriverInfo {
     /// Whether its atomics are atomic with those of the CPU, and so of other drivers.
     pub(crate) atomics_mix: bool,
     /// Whether it is offered each piece at once, and itself keeps the order that `Op` promises.
-    /// It then finishes no piece short, and puts back none but the last that it took.
+    /// It then finishes no piece short, and puts back only the last that it took, or a get that
+    /// nothing but puts and gets has followed.
     pub(crate) keeps_order: bool,
 }
 

@@ -120,6 +120,11 @@ pub unsafe trait Adapter: Send {
     /// Its traits.
     fn traits(&self) -> Traits;
 
+    /// Whether a read can succeed without its last bytes.
+    fn cuts_reads_short(&self) -> bool {
+        false
+    }
+
     /// The device of each rail: from one to [`MAX_RAILS`].
     fn devices(&self) -> &[DeviceHandle];
 

@@ -3,9 +3,10 @@
 use super::adapter::{Adapter, Completion};
 use super::control::{ORDER_MARK, Spot};
 use super::link::{CREDITS, Link, Phase};
+use super::marks::{is_marked, mark_for};
 use super::rail::{Sequel, Sort};
-use super::sending::{Message, unanswered_mark};
-use crate::driver::Reports;
+use super::sending::Message;
+use crate::driver::{PieceId, Reports};
 use crate::{Error, Result, ensure, error};
 
 /// The cause when no completion gives a better one.
@@ -14,6 +15,18 @@ const FLUSHED: Error = Error::new(
     "the connection has failed, as it does when this side refuses a key that the peer used; \
      disconnect the peer, and connect again",
 );
+
+/// A get whose mark is left is done again. Whatever must follow it is still waiting, behind it.
+#[expect(unsafe_code)]
+fn finish_marked(id: PieceId, number: u32, reports: &mut Reports<'_>) {
+    match reports.0.piece_out(id) {
+        // SAFETY: a piece that is out is unfinished.
+        Some(piece) if !unsafe { is_marked(&piece, number) } => {
+            reports.finish(id, Ok(piece.bytes()))
+        }
+        Some(_) | None => reports.put_back(id),
+    }
+}
 
 impl<A: Adapter> Link<A> {
     /// Takes one completion. Of a failed one, only the id and the status mean anything.
@@ -87,7 +100,8 @@ impl<A: Adapter> Link<A> {
             let word = || u64::from_ne_bytes(self.control.read(Spot::word(number)));
             match (sequel, failure) {
                 (Sequel::Finish(piece, bytes), None) => reports.finish(piece, Ok(bytes as usize)),
-                (Sequel::Fetched(piece), None) if word() == unanswered_mark(number) => {
+                (Sequel::Marked(id), None) => finish_marked(id, number, reports),
+                (Sequel::Fetched(piece), None) if word().to_ne_bytes() == mark_for(number) => {
                     let lost = error!(
                         Device,
                         "the atomic has acted, but the NIC has lost its old value, as Soft-RoCE can \
@@ -104,7 +118,10 @@ impl<A: Adapter> Link<A> {
                 (Sequel::CheckByteOrder, None) => {
                     self.swaps_bytes = word() == ORDER_MARK.swap_bytes()
                 }
-                (Sequel::Finish(piece, _) | Sequel::Fetched(piece), Some(error)) => {
+                (
+                    Sequel::Finish(piece, _) | Sequel::Marked(piece) | Sequel::Fetched(piece),
+                    Some(error),
+                ) => {
                     reports.finish(piece, Err(error));
                 }
                 (Sequel::CheckByteOrder, Some(_)) => {}

@@ -68,6 +68,7 @@ pub(super) struct Link<A: Adapter> {
     /// Whether both sides have atomics, and whether the device answers them in swapped bytes.
     pub(super) atomics: bool,
     pub(super) swaps_bytes: bool,
+    pub(super) marks_reads: bool,
     /// On the first rail: the last get, and the last order of a piece that is no put or get.
     pub(super) last_get: u32,
     pub(super) last_barrier: u32,
@@ -122,6 +123,7 @@ impl<A: Adapter> Link<A> {
             receives_out: 0,
             atomics: false,
             swaps_bytes: false,
+            marks_reads: adapter.cuts_reads_short(),
             last_get: 0,
             last_barrier: 0,
             next_stripe: 0,

@@ -8,6 +8,7 @@ mod adapter;
 mod completing;
 mod control;
 mod link;
+mod marks;
 mod rail;
 mod sending;
 

@@ -55,6 +55,8 @@ impl Sort {
 #[derive(Clone, Copy)]
 pub(super) enum Sequel {
     Finish(PieceId, u32),
+    /// A get that has succeeded only if its mark has gone.
+    Marked(PieceId),
     /// The old value is in the order's word.
     Fetched(PieceId),
     CheckByteOrder,

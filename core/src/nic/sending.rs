@@ -9,6 +9,7 @@
 use super::adapter::{Adapter, Order, Place, Verb};
 use super::control::Spot;
 use super::link::{CREDITS, Link, Phase};
+use super::marks::{mark, mark_for};
 use super::rail::{Sequel, Sort};
 use super::{Places, STRIPE_FROM_BYTES};
 use crate::driver::{Op, Piece};
@@ -18,13 +19,6 @@ use crate::{Queue, Result, ensure, error};
 const RESERVED: u32 = 4;
 /// The most that a piece takes: a small put, word by word, on a device with too little inline room.
 const PLACES_PER_PIECE: u32 = Queue::MAX_SMALL_PUT_BYTES as u32 / 8;
-
-/// What an atomic's word holds until the old value arrives. Soft-RoCE can report success without
-/// one, when it takes the acknowledgement of a repeated write for the answer. The mark differs with
-/// the order, so that no value in a window is always mistaken for it.
-pub(super) fn unanswered_mark(number: u32) -> u64 {
-    (u64::from(number) + 1).wrapping_mul(0xd6e1_93a7_5b2c_48f5)
-}
 
 /// What one side sends the other: a kind and a value, each of 4 little-endian bytes.
 #[derive(Clone, Copy)]
@@ -125,8 +119,8 @@ impl<A: Adapter> Link<A> {
                 "the peer's NIC has no atomics; use puts and notifications"
             );
             sequel = Sequel::Fetched(piece.id());
-            let mark = unanswered_mark(link.rails[0].posted.wrapping_add(1));
-            link.chain_word(adapter, verb, &mark.to_ne_bytes(), remote(0));
+            let word = mark_for(link.rails[0].posted.wrapping_add(1));
+            link.chain_word(adapter, verb, &word, remote(0));
             Ok(())
         };
         match piece.op() {
@@ -143,7 +137,11 @@ impl<A: Adapter> Link<A> {
                 self.chain_message(adapter, Message::Signal);
             }
         }
-        self.rails[rail].follow(sequel);
+        let is_marked = self.marks_reads
+            && piece.op() == Op::Get
+            // SAFETY: the caller's duty. The read is only chained, so the device has not begun it.
+            && unsafe { mark(piece, self.rails[rail].posted) };
+        self.rails[rail].follow(if is_marked { Sequel::Marked(piece.id()) } else { sequel });
         if !is_data {
             self.last_barrier = self.rails[0].posted;
         }

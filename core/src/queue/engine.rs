@@ -177,6 +177,12 @@ impl Engine {
         }
     }
 
+    /// The piece with this name, if it is with its driver.
+    pub(crate) fn piece_out(&self, id: PieceId) -> Option<Piece> {
+        let flight = &self.flights[self.flights.id(id.0 as u32 as usize)?];
+        (flight.with_driver && flight.piece.id == id).then_some(flight.piece)
+    }
+
     /// Takes a piece back from its driver.
     #[inline]
     pub(crate) fn land(&mut self, piece: PieceId, outcome: Outcome) {

@@ -72,6 +72,11 @@ unsafe impl Adapter for Verbs {
         }
     }
 
+    fn cuts_reads_short(&self) -> bool {
+        const SOFT_ROCE_VENDOR: u32 = 0xff_ffff;
+        self.routes.iter().any(|route| route.nic().domain.limits.vendor_id == SOFT_ROCE_VENDOR)
+    }
+
     fn devices(&self) -> &[DeviceHandle] {
         &self.devices
     }

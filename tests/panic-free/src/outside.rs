@@ -128,6 +128,7 @@ unsafe impl Adapter for Outside {
 
     answer! {
         fn traits(&self) -> Traits;
+        fn cuts_reads_short(&self) -> bool;
         fn devices(&self) -> &[DeviceHandle];
         unsafe fn register(&self, rail: usize, span: &Span, address: u64) -> Result<Registration>;
         fn attach(&mut self, peers: usize) -> Result<()>;

@@ -181,6 +181,30 @@ fn an_atomic_whose_answer_is_lost_acts_once_and_never_gives_a_wrong_value() {
     assert_eq!(counter.atomic_u64(0).unwrap().load(Ordering::SeqCst), 201);
 }
 
+#[test]
+#[ignore = "needs the guest; `tests/run guest` runs it"]
+fn a_get_that_follows_a_put_over_a_lossy_link_never_succeeds_without_its_bytes() {
+    const BYTES: usize = 4096;
+    let [mut side, mut other] = ["verbs:rxe0:timeout=8ms:retries=7", "verbs:rxe1"].map(Side::new);
+    let (peer, _window, remote) = side.reach(&mut other, BYTES);
+    let source = other.queue.expose(other.pool.alloc().unwrap(), Rights::READ).unwrap();
+    source.write_at(0, &[7; BYTES]).unwrap();
+    let from = side.queue.import(peer, source.token()).unwrap().at(0);
+    guest_shell("tc qdisc add dev veth1 root netem loss 20%");
+    let _mend = Finally("tc qdisc del dev veth1 root");
+    for round in 0..300 {
+        let mut buf = side.pool.alloc().unwrap();
+        buf.bytes_mut().unwrap()[..BYTES].fill(0);
+        side.queue.put_small(b"before", remote.at(0)).unwrap();
+        let mut done = side.queue.get(buf, from).range(..BYTES).run().unwrap();
+        done.result().unwrap();
+        assert!(
+            done.take_buf().unwrap().bytes().unwrap()[..BYTES] == [7; BYTES],
+            "in round {round}"
+        );
+    }
+}
+
 /// Soft-RoCE counts retries for a whole run of packets, so a long put can use them up.
 #[test]
 #[ignore = "needs the guest; `tests/run guest` runs it"]

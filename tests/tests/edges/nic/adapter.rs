@@ -83,6 +83,10 @@ unsafe impl Adapter for Scripted {
         self.traits
     }
 
+    fn cuts_reads_short(&self) -> bool {
+        self.traits.name == "forgetful"
+    }
+
     fn devices(&self) -> &[DeviceHandle] {
         &self.handles
     }

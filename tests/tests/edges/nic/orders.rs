@@ -180,3 +180,27 @@ fn an_atomic_fails_if_either_nic_has_none_or_if_it_completes_with_no_answer() {
         assert_eq!(bench.finish(), [failure][..usize::from(ours)]);
     }
 }
+
+#[test]
+fn a_read_that_succeeds_without_its_end_is_done_again_before_its_notification() {
+    for bytes in [1, 7, 8, 5000] {
+        let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
+        bench.connect();
+        bench.hear_greeting();
+        assert_eq!((bench.news(), bench.finish()).1, NOTHING);
+        let (_window, remote) = bench.window(bytes);
+        let buf = bench.heap.alloc(bytes, 8).unwrap();
+        let start = buf.as_ptr();
+        bench.queue.get(buf, remote.at(0)).notify(1).submit().unwrap();
+        for arrived in [0, bytes.saturating_sub(8), bytes] {
+            let posted = bench.posted();
+            assert_eq!(shapes(&posted), [(0, Read, bytes as u32)]);
+            // SAFETY: a posted read's bytes are the device's to write.
+            unsafe { start.write_bytes(0, arrived) };
+            assert_eq!(bench.complete(&posted), NOTHING);
+        }
+        let posted = bench.posted();
+        assert_eq!(shapes(&posted), [(0, Send, 8)]);
+        assert_eq!(bench.complete(&posted), [format!("done {bytes}")]);
+    }
+}
