@@ -125,6 +125,7 @@ impl Budget {
     /// or have been asked for everything, so threads that make new idle memory cannot prolong it.
     pub(crate) fn relief(&self, bytes: usize, spared: Option<&Member>) -> impl Iterator<Item = ()> {
         let doubled = |&bytes: &usize| bytes.checked_mul(2).filter(|_| bytes < self.pinned_bytes());
+        let mut pinned = self.pinned_bytes();
         core::iter::successors(Some(bytes), doubled).map_while(move |wanted| {
             let mut has_given = false;
             let is_enough = |given| {
@@ -132,7 +133,9 @@ impl Budget {
                 (given >= wanted).then_some(())
             };
             self.ask(|member| member.is_not(spared), is_enough);
-            has_given.then_some(())
+            // Whoever had the turn before us may have taken all that they had.
+            let before = core::mem::replace(&mut pinned, self.pinned_bytes());
+            (has_given || pinned < before).then_some(())
         })
     }
 

@@ -1,5 +1,5 @@
 //! The atomics that the core uses, which the loom models replace, and a lock for slow work.
-#![allow(unsafe_code)]
+#![expect(unsafe_code)]
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};

@@ -14,12 +14,14 @@ use crate::{Result, Span, error};
 impl Arena {
     /// Commits `count` regions, aligned to `align`, as one registration, and returns the first.
     /// A failure leaves nothing behind. The run is no longer than `max_run_bytes` or the arena.
+    /// A device's shortage takes nothing from anyone for a run that `is_spare`.
     pub(crate) fn grow(
         &self,
         count: usize,
         align: usize,
         holder: usize,
         tag: usize,
+        is_spare: bool,
     ) -> Result<usize> {
         let (_nested, mut may_trim) = (Nested::enter(self.0.meta), true);
         let mut relief = self.0.budget.relief(count << self.0.region_shift, None);
@@ -32,7 +34,7 @@ impl Arena {
                     return Err(error);
                 }
             } else if let Err(error) = self.register(run.clone()) {
-                if !(error.is_shortage() && relief.next().is_some()) {
+                if is_spare || !(error.is_shortage() && relief.next().is_some()) {
                     return Err(error);
                 }
             } else {

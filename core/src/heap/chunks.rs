@@ -56,7 +56,7 @@ impl Side {
             drop(self.give_back_idle(least * region_bytes));
         }
         *chunks_made = chunks_made.wrapping_add(1);
-        let grow = |count| self.add_chunk(count, layout.align(), *chunks_made);
+        let grow = |count| self.add_chunk(count, layout.align(), *chunks_made, count > least);
         let eighth = self.space().committed_bytes / 8;
         // Room to spare is not worth evicting or trimming for.
         let step = eighth.min(MAX_STEP_BYTES).min(self.arena.affordable_bytes()) / region_bytes;
@@ -72,8 +72,9 @@ impl Side {
         regions: usize,
         align: usize,
         tag: usize,
+        is_spare: bool,
     ) -> Result<(TurnGuard<'_, Space>, u32)> {
-        let first = self.arena.grow(regions, align, self.holder(), tag)?;
+        let first = self.arena.grow(regions, align, self.holder(), tag, is_spare)?;
         let mut space = self.space();
         if !space.extents.can_cut() {
             drop(space);

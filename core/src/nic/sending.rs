@@ -103,8 +103,10 @@ impl<A: Adapter> Link<A> {
         let is_long = piece.bytes() >= STRIPE_FROM_BYTES;
         let rail = if is_long { self.next_stripe } else { 0 };
         let needs_credit = matches!(piece.op(), Op::Notify(_) | Op::Signal(_));
+        // A mark is written at once, and could change what a put before the barrier has yet to send.
+        let wants_mark = self.marks_reads && piece.op() == Op::Get;
         if !self.rails[rail].has_room(RESERVED + PLACES_PER_PIECE)
-            || (rail > 0 && self.rails[0].is_out(self.last_barrier))
+            || ((rail > 0 || wants_mark) && self.rails[0].is_out(self.last_barrier))
             || (needs_credit && self.credit == 0)
             || !(is_data || (self.settle_stripes(adapter) && !self.rails[0].is_out(self.last_get)))
         {
@@ -137,8 +139,7 @@ impl<A: Adapter> Link<A> {
                 self.chain_message(adapter, Message::Signal);
             }
         }
-        let is_marked = self.marks_reads
-            && piece.op() == Op::Get
+        let is_marked = wants_mark
             // SAFETY: the caller's duty. The read is only chained, so the device has not begun it.
             && unsafe { mark(piece, self.rails[rail].posted) };
         self.rails[rail].follow(if is_marked { Sequel::Marked(piece.id()) } else { sequel });

@@ -179,7 +179,8 @@ impl Blocks {
             growth.floor += 1;
         }
         let (slab, shape) = (growth.floor, &self.shape);
-        let region = self.arena.grow(shape.slab_regions, shape.align, self.holder(), slab)?;
+        let region =
+            self.arena.grow(shape.slab_regions, shape.align, self.holder(), slab, false)?;
         self.slabs[slab].store(region as u32 + 1, Ordering::Relaxed);
         self.slabs_reached.fetch_max(slab + 1, Ordering::Relaxed);
         growth.slabs += 1;

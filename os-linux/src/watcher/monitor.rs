@@ -110,13 +110,16 @@ impl Monitor {
         Ok(())
     }
 
-    fn run(&self) {
+    fn run(self: Arc<Self>) {
         // A handler that ran here and unmapped something would wait for this very thread.
         crate::os::block_signals();
         let mut shown = 0;
         for _ in 0..TRIAL_EVENTS {
-            if !self.uffd.wait(Some(Duration::from_secs(10))) {
-                return;
+            // However long `start` is held up, its calls return only once we have read their events.
+            while !self.uffd.wait(Some(Duration::from_secs(1))) {
+                if Arc::strong_count(&self) == 1 {
+                    return;
+                }
             }
             shown += usize::from(!self.uffd.is_settled());
             self.proved.store(shown == TRIAL_EVENTS, SeqCst);

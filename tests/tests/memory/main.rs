@@ -12,6 +12,7 @@ mod chunks;
 mod linux;
 mod magazine;
 mod pool;
+mod shortage;
 #[cfg(windows)]
 mod windows;
 

@@ -204,3 +204,22 @@ fn a_read_that_succeeds_without_its_end_is_done_again_before_its_notification() 
         assert_eq!(bench.complete(&posted), [format!("done {bytes}")]);
     }
 }
+
+#[test]
+fn a_get_that_follows_a_flush_leaves_the_bytes_of_an_earlier_put_alone() {
+    let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
+    bench.connect();
+    bench.hear_greeting();
+    assert_eq!((bench.news(), bench.finish()).1, NOTHING);
+    let ((local, _), (_window, remote)) = (bench.window(4096), bench.window(8192));
+    local.write_at(0, &[7; 4096]).unwrap();
+    bench.queue.put(&local, remote.at(0)).submit().unwrap();
+    bench.queue.flush(bench.peer).submit().unwrap();
+    bench.queue.get(&local, remote.at(4096)).submit().unwrap();
+    // The device has yet to read the put's bytes.
+    let mut tail = [0; 8];
+    local.read_at(4088, &mut tail).unwrap();
+    assert_eq!(tail, [7; 8]);
+    assert_eq!(bench.finish().len(), 2);
+    assert_eq!(shapes(&bench.posted()), [(0, Read, 4096)]);
+}
