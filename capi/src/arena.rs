@@ -1,4 +1,5 @@
 //! Arenas, over the system's pages or the user's chunks.
+#![expect(unsafe_code)]
 
 use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;

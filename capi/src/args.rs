@@ -1,4 +1,5 @@
 //! Checks the pointers, strings and flags that come from C.
+#![expect(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;

@@ -1,4 +1,5 @@
 //! Batches, which borrow their blocks until they are destroyed.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

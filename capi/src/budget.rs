@@ -1,4 +1,5 @@
 //! Budgets, which limit what arenas and caches pin together.
+#![expect(unsafe_code)]
 
 use std::mem::MaybeUninit;
 

@@ -1,4 +1,5 @@
 //! The cache of registrations of the program's own memory, and its readers.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

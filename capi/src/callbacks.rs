@@ -1,4 +1,5 @@
 //! Makes a `Source` and a `Device` of the user's functions.
+#![expect(unsafe_code)]
 
 use std::alloc::Layout;
 use std::ffi::{c_int, c_void};

@@ -1,4 +1,5 @@
 //! Devices, which are NICs or the user's callbacks, and the keys that they give.
+#![expect(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;

@@ -1,4 +1,5 @@
 //! Gives a queue's events to C, and with each completion what the request had borrowed.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

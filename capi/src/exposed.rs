@@ -1,4 +1,5 @@
 //! What a window and a ring share: a lent block, and an end by revoking.
+#![expect(unsafe_code)]
 
 use std::any::Any;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
 //! Files, as the targets of reads, writes and syncs.
+#![expect(unsafe_code)]
 
 use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;

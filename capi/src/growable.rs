@@ -1,4 +1,5 @@
 //! Reads and writes the structs that start with their `size`, from an earlier or a later header.
+#![expect(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;

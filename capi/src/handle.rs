@@ -5,6 +5,7 @@
 //!
 //! Invariant: a slot's `object` is written only while its `name` is 0, by the thread that took the
 //! slot from the vacant ones or that cleared the name.
+#![expect(unsafe_code)]
 
 use std::any::Any;
 use std::cell::UnsafeCell;

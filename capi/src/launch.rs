@@ -1,4 +1,5 @@
 //! Turns C's one struct for a request into the queue's calls.
+#![expect(unsafe_code)]
 
 use std::any::Any;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
 //! Turns C's pointers into the `Buf`s that requests, windows and batches own, and back.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::ptr::NonNull;

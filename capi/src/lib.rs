@@ -27,6 +27,7 @@
 //! Every function has the same contract, which the SAFETY comments call *the header's rules*. Each
 //! pointer is null, or valid for what its type and its comment say; each handle is used by the
 //! threads that the comment allows; and nothing is destroyed while another call has it.
+#![deny(unsafe_code)]
 #![cfg(any(target_os = "linux", windows))]
 #![allow(non_camel_case_types, reason = "the names are C's")]
 #![allow(private_interfaces, reason = "a handle's object only marks its type")]

@@ -4,6 +4,7 @@
 //! core's own magazine. A checked pool's shows C an empty stack with no room, so every call comes here.
 //!
 //! Invariant: the entries from `bottom` up to `top` are free blocks that the magazine owns.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

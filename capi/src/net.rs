@@ -1,4 +1,5 @@
 //! The transports by which a process reaches its peers.
+#![expect(unsafe_code)]
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;

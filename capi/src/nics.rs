@@ -1,4 +1,5 @@
 //! Makes devices of the NICs that this system and this build can have.
+#![expect(unsafe_code)]
 
 #[cfg(all(target_os = "linux", feature = "verbs"))]
 pub(crate) use with_verbs::*;

@@ -1,4 +1,5 @@
 //! What every object can be asked, whatever its type.
+#![expect(unsafe_code)]
 
 use std::any::Any;
 use std::cell::{RefCell, RefMut};

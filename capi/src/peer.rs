@@ -1,4 +1,5 @@
 //! Peers, and the windows that they have exposed.
+#![expect(unsafe_code)]
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;

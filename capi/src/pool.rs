@@ -1,4 +1,5 @@
 //! Pools of equal blocks, which C holds by their addresses.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::{ManuallyDrop, MaybeUninit};

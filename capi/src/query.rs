@@ -1,4 +1,5 @@
 //! The numbers and the words with which objects describe themselves.
+#![expect(unsafe_code)]
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;

@@ -1,4 +1,5 @@
 //! Queues, and what they remember about requests and peers on C's behalf.
+#![expect(unsafe_code)]
 
 use std::collections::VecDeque;
 use std::mem::MaybeUninit;

@@ -1,4 +1,5 @@
 //! Requests as C writes them, and the calls that start and cancel them.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

@@ -1,4 +1,5 @@
 //! Rings of short messages.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

@@ -1,4 +1,5 @@
 //! Turns errors and panics into a status, and keeps the message for the thread that got it.
+#![expect(unsafe_code)]
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_char;

@@ -1,4 +1,5 @@
 //! Windows, their rights, and their tokens.
+#![expect(unsafe_code)]
 
 use std::ffi::c_void;
 use std::mem::MaybeUninit;

@@ -14,8 +14,10 @@ suite_audit() {
     [[ ${1:-} != update ]] || echo "$counted" >"$page"
     diff "$page" - <<<"$counted" || fail "$page is out of date; read the change, then run tests/run audit update"
     # An exception for a whole folder would reach files that nobody has counted.
-    ! git grep --untracked -nE 'allow\(unsafe_code|^#!\[expect\(unsafe_code' -- 'core/src/*/mod.rs' core/src/lib.rs \
-        :!core/src/{mock,models,racy} || fail "make each exception to deny(unsafe_code) for one file or one item"
+    ! git grep --untracked -n '^#!\[expect(unsafe_code' -- 'core/src/*/mod.rs' core/src/lib.rs :!core/src/{mock,models,racy} ||
+        fail "make each exception to deny(unsafe_code) for one file or one item"
+    ! git grep --untracked -n 'allow(unsafe_code' -- core/src :!core/src/{mock,models} ||
+        fail "write expect(unsafe_code), which fails once it is not needed"
     grep -qxF '#![deny(unsafe_code)]' core/src/lib.rs || fail "the core does not deny unsafe code"
     grep -F "| \`all\`" "$page"
 }

@@ -3,8 +3,8 @@
 
 # fuzz [short | SECONDS] [TARGET]...
 suite_fuzz() {
-    local seconds=${1:-180} names=("${@:2}") host first failed=0
-    [[ $seconds != short ]] || seconds=5
+    local seconds=${1:-180} names=("${@:2}") host first failed=0 seed=$RANDOM
+    [[ $seconds != short ]] || seconds=5 seed=1
     ((${#names[@]})) || names=(shm text envelopes firmware nic machine)
     host=$(rustc --print host-tuple)
     # Debian's build of libFuzzer saves a minute of compiling.
@@ -30,11 +30,12 @@ fuzz_target() {
     rm -rf "$folder/seeds"
     mkdir -p "$folder/corpus" "$folder/seeds"
     # A mutation brings few new steps to a script, so long random ones reach further at first.
-    head -c $((1000 * 511)) /dev/urandom | split -b 511 -a 3 - "$folder/seeds/"
+    python3 -c "import random, sys; sys.stdout.buffer.write(random.Random($seed).randbytes(1000 * 511))" |
+        split -b 511 -a 3 - "$folder/seeds/"
     [[ $2 != text && $2 != machine ]] || options=("-dict=$PWD/fuzz/words")
     # The rig's ledger finds leaks, and more cheaply than the sanitizer.
     export RDMEM_FUZZ=$2 ASAN_OPTIONS=malloc_context_size=0:detect_stack_use_after_return=0
-    if (cd "$folder" && "$1" corpus seeds "-max_total_time=$3" -max_len=512 -len_control=0 \
+    if (cd "$folder" && "$1" corpus seeds "-seed=$seed" "-max_total_time=$3" -max_len=512 -len_control=0 \
         -entropic=0 -detect_leaks=0 -timeout=20 "-artifact_prefix=$folder/" "${options[@]}" &>log); then
         sed -n "s/^#\([0-9]*\).DONE *cov: \([0-9]*\).*/$2: \1 inputs reached \2 edges/p" "$folder/log" | grep .
     else

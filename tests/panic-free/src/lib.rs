@@ -44,6 +44,7 @@ extern "C" fn use_everything() {
     transfers::requests(any());
     transfers::files(any());
     transfers::rings(any(), any());
+    transfers::completions(any());
     transfers::windows(any());
     transfers::batches(any());
 }

@@ -27,7 +27,7 @@ pub(crate) fn pools(arena: &Arena) -> Result<()> {
     let mut magazine = black_box(pool.magazine(any())?);
     keep((magazine.alloc(), magazine.free(any()), magazine.drain()));
     let mut buf: Buf = any();
-    keep((buf.bytes(), buf.registration(any())));
+    keep((buf.bytes(), buf.registration(any()), any::<Buf>().into_raw()));
     keep(buf.bytes_mut());
     keep(black_box(buf.share()?).try_into_buf());
     Ok(())

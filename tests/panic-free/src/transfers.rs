@@ -5,7 +5,7 @@ use core::ops::Bound;
 
 use rdmem_core::nic::NicDriver;
 use rdmem_core::shm::ShmDriver;
-use rdmem_core::{Batch, Buf, Local, Queue, Request, Result, Ring, SharedBuf, Window};
+use rdmem_core::{Batch, Buf, Done, Local, Queue, Request, Result, Ring, SharedBuf, Window};
 
 use crate::outside::Outside;
 use crate::{any, keep};
@@ -18,7 +18,7 @@ pub(crate) fn queues() -> Result<()> {
         .driver(NicDriver::new(any(), Outside)?)
         .driver(Outside);
     let mut queue = black_box(builder.build()?);
-    keep((queue.poll(), queue.wait(any()), queue.arm(), queue.cancel(any())));
+    keep((queue.poll(), queue.wait(any()), queue.arm(), queue.wait_handle(), queue.cancel(any())));
     queue.close(any())
 }
 
@@ -61,8 +61,14 @@ pub(crate) fn files(queue: &mut Queue) {
 
 pub(crate) fn rings(queue: &mut Queue, ring: &mut Ring) {
     keep((queue.ring(any(), any()), ring.connect(queue, any(), any())));
+    keep(any::<Ring>().into_window());
     keep((ring.try_send(queue, any()), ring.send(queue, any(), any())));
     keep((ring.try_recv(queue, any()), ring.recv(queue, any(), any())));
+}
+
+pub(crate) fn completions(mut done: Done) {
+    keep((done.result(), done.fetched(), done.failed_pieces(), done.error_offset()));
+    keep((done.take_buf(), done.take_shared(), done.take_batch()));
 }
 
 pub(crate) fn windows(window: Window) {
@@ -72,6 +78,7 @@ pub(crate) fn windows(window: Window) {
 pub(crate) fn batches(queue: &Queue) {
     let Ok(mut batch) = black_box(queue.batch(any(), any())) else { return };
     keep((batch.add(any()), batch.push(any(), any::<Bounds>(), any())));
+    keep(batch.bytes(any()));
     keep(batch.bytes_mut(any()));
     keep((batch.clear(), batch.pop()));
 }
