@@ -255,3 +255,18 @@ fn a_miss_has_its_lock_again_after_it_has_made_a_pool_give_its_budget_up() {
     look_up(&mut reader, memory(PAGE), 1, Access::READ);
     assert!(device.0.get().is_none());
 }
+
+#[test]
+fn the_last_of_15_arenas_is_not_taken_for_the_first_entry() {
+    let device = MockDevice::new();
+    let handle = handle(device.clone());
+    let arena = |()| Arena::builder(METADATA, MockSource::new()).max_bytes(PAGE).device(&handle);
+    let arenas = [(); 15].map(arena).map(|it| it.build().unwrap());
+    let cache = arenas.iter().fold(builder(spy()).device(&handle), CacheBuilder::arena);
+    let mut reader = cache.build().unwrap().reader().unwrap();
+    let block = arenas[14].pool(PAGE).build().unwrap().alloc().unwrap();
+    let starts = [memory(PAGE), block.as_ptr().expose_provenance()];
+    for buf in starts.map(|start| look_up(&mut reader, start, 8, Access::READ)) {
+        assert!(device.covers(buf.registration(&handle).unwrap().local_key, buf.as_ptr(), 8));
+    }
+}
