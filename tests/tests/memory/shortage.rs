@@ -81,3 +81,22 @@ fn a_heap_evicts_nothing_for_room_to_spare() {
     let _small = heap.alloc(REGION, 8).unwrap();
     assert_eq!(cache.stats().evictions, 0, "the device had room for the allocation");
 }
+
+#[test]
+fn a_pool_evicts_twice_as_much_each_time_until_the_device_has_room() {
+    let ((limits, device), page) = (nic(usize::MAX / 2), METADATA.page_bytes());
+    let budget = Budget::new(METADATA, usize::MAX).unwrap();
+    let arena = Arena::builder(METADATA, Pages::private()).region_bytes(REGION).device(&device);
+    let pool = arena.budget(&budget).build().unwrap().pool(REGION).build().unwrap();
+    let memory = vec![0u8; 16 * REGION];
+    let cache = Cache::builder(METADATA).device(&device).budget(&budget).build().unwrap();
+    let mut reader = cache.reader().unwrap();
+    for part in memory.chunks(page) {
+        // SAFETY: the memory outlives the cache.
+        drop(unsafe { reader.lookup(part.as_ptr(), 1, Access::READ) }.unwrap());
+    }
+    limits.most.store(13 * REGION, SeqCst);
+    let _block = pool.alloc().unwrap();
+    let left = cache.stats().registered_bytes;
+    assert_eq!((left, limits.refusals.load(SeqCst)), ((16 - 1 - 2 - 4) * REGION, 3));
+}

@@ -76,6 +76,22 @@ fn forged(token: &[u8], change: impl FnOnce(&mut [u8])) -> Vec<u8> {
 }
 
 #[test]
+fn a_window_that_poses_as_a_ring_gets_no_byte_past_its_end() {
+    let mut pair = Pair::new(Transport::Shm);
+    let rings = pair.arena.pool(rdmem::Ring::buf_bytes(1, 64)).build().unwrap();
+    for (room, bytes) in (8..16).flat_map(|room| (0..9).map(move |bytes| (room, bytes))) {
+        let token = pair.window(64 + room, Rights::WRITE);
+        let (body, checksum) = token.0.token().split_at(token.0.token().len() - 4);
+        let shape = [0, 0, 8, 0, 1, 0, 0, 0, 64, 0, 0, 0];
+        let posing = forged(&[body, &shape, checksum].concat(), |it| it[6] += shape.len() as u8);
+        let mut ring = pair.sender.ring(rings.alloc().unwrap(), 64).unwrap();
+        ring.connect(&mut pair.sender, pair.to_target, &posing).unwrap();
+        let sent = ring.try_send(&mut pair.sender, &vec![7; bytes]).map_err(|error| error.kind());
+        assert_eq!(sent, if 8 + bytes <= room { Ok(()) } else { Err(OutOfBounds) });
+    }
+}
+
+#[test]
 fn damaged_tokens_and_addresses_are_refused() {
     let mut pair = Pair::new(Transport::Shm);
     let token = pair.window(64, Rights::WRITE).0.token().to_vec();
