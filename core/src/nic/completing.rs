@@ -3,7 +3,7 @@
 use super::adapter::{Adapter, Completion};
 use super::control::{ORDER_MARK, Spot};
 use super::link::{CREDITS, Link, Phase};
-use super::marks::{is_marked, mark_for};
+use super::marks::{Tail, mark_for};
 use super::rail::{Sequel, Sort};
 use super::sending::Message;
 use crate::driver::{PieceId, Reports};
@@ -16,15 +16,21 @@ const FLUSHED: Error = Error::new(
      disconnect the peer, and connect again",
 );
 
-/// A get whose mark is left is done again. Whatever must follow it is still waiting, behind it.
+/// Ends a get whose order is over. One that lacks its end is done again, and whatever must follow
+/// it is still waiting, behind it.
 #[expect(unsafe_code)]
-fn finish_marked(id: PieceId, number: u32, reports: &mut Reports<'_>) {
-    match reports.0.piece_out(id) {
-        // SAFETY: a piece that is out is unfinished.
-        Some(piece) if !unsafe { is_marked(&piece, number) } => {
-            reports.finish(id, Ok(piece.bytes()))
-        }
-        Some(_) | None => reports.put_back(id),
+fn finish_marked(
+    id: PieceId,
+    (number, covered): (u32, [u8; 8]),
+    failure: Option<Error>,
+    reports: &mut Reports<'_>,
+) {
+    let Some(piece) = reports.0.piece_out(id) else { return };
+    // SAFETY: only gets are marked, this one is out until the next lines, and its order is over.
+    let is_short = unsafe { Tail::of(&piece) }.is_some_and(|tail| tail.unmark(number, covered));
+    match failure {
+        None if is_short => reports.put_back(id),
+        _ => reports.finish(id, failure.map_or(Ok(piece.bytes()), Err)),
     }
 }
 
@@ -100,7 +106,9 @@ impl<A: Adapter> Link<A> {
             let word = || u64::from_ne_bytes(self.control.read(Spot::word(number)));
             match (sequel, failure) {
                 (Sequel::Finish(piece, bytes), None) => reports.finish(piece, Ok(bytes as usize)),
-                (Sequel::Marked(id), None) => finish_marked(id, number, reports),
+                (Sequel::Marked(id, covered), _) => {
+                    finish_marked(id, (number, covered), failure, reports)
+                }
                 (Sequel::Fetched(piece), None) if word().to_ne_bytes() == mark_for(number) => {
                     let lost = error!(
                         Device,
@@ -118,10 +126,7 @@ impl<A: Adapter> Link<A> {
                 (Sequel::CheckByteOrder, None) => {
                     self.swaps_bytes = word() == ORDER_MARK.swap_bytes()
                 }
-                (
-                    Sequel::Finish(piece, _) | Sequel::Marked(piece) | Sequel::Fetched(piece),
-                    Some(error),
-                ) => {
+                (Sequel::Finish(piece, _) | Sequel::Fetched(piece), Some(error)) => {
                     reports.finish(piece, Err(error));
                 }
                 (Sequel::CheckByteOrder, Some(_)) => {}

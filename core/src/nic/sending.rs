@@ -9,7 +9,7 @@
 use super::adapter::{Adapter, Order, Place, Verb};
 use super::control::Spot;
 use super::link::{CREDITS, Link, Phase};
-use super::marks::{mark, mark_for};
+use super::marks::{Tail, mark_for};
 use super::rail::{Sequel, Sort};
 use super::{Places, STRIPE_FROM_BYTES};
 use crate::driver::{Op, Piece};
@@ -139,10 +139,11 @@ impl<A: Adapter> Link<A> {
                 self.chain_message(adapter, Message::Signal);
             }
         }
-        let is_marked = wants_mark
-            // SAFETY: the caller's duty. The read is only chained, so the device has not begun it.
-            && unsafe { mark(piece, self.rails[rail].posted) };
-        self.rails[rail].follow(if is_marked { Sequel::Marked(piece.id()) } else { sequel });
+        // SAFETY: the caller's duty. The read is only chained, so the device has not begun it.
+        if wants_mark && let Some(tail) = unsafe { Tail::of(piece) } {
+            sequel = Sequel::Marked(piece.id(), tail.mark(self.rails[rail].posted));
+        }
+        self.rails[rail].follow(sequel);
         if !is_data {
             self.last_barrier = self.rails[0].posted;
         }

@@ -183,7 +183,7 @@ fn an_atomic_fails_if_either_nic_has_none_or_if_it_completes_with_no_answer() {
 
 #[test]
 fn a_read_that_succeeds_without_its_end_is_done_again_before_its_notification() {
-    for bytes in [1, 7, 8, 5000] {
+    for bytes in [1, 7, 8, 1027, 5000] {
         let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
         bench.connect();
         bench.hear_greeting();
@@ -192,7 +192,7 @@ fn a_read_that_succeeds_without_its_end_is_done_again_before_its_notification() 
         let buf = bench.heap.alloc(bytes, 8).unwrap();
         let start = buf.as_ptr();
         bench.queue.get(buf, remote.at(0)).notify(1).submit().unwrap();
-        for arrived in [0, bytes.saturating_sub(8), bytes] {
+        for arrived in [0, (bytes - 1) / 256 * 256, bytes] {
             let posted = bench.posted();
             assert_eq!(shapes(&posted), [(0, Read, bytes as u32)]);
             // SAFETY: a posted read's bytes are the device's to write.
@@ -203,6 +203,21 @@ fn a_read_that_succeeds_without_its_end_is_done_again_before_its_notification() 
         assert_eq!(shapes(&posted), [(0, Send, 8)]);
         assert_eq!(bench.complete(&posted), [format!("done {bytes}")]);
     }
+}
+
+#[test]
+fn a_get_that_fails_leaves_no_mark() {
+    let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
+    bench.connect();
+    bench.hear_greeting();
+    assert_eq!((bench.news(), bench.finish()).1, NOTHING);
+    let ((local, _), (_window, remote)) = (bench.window(100), bench.window(100));
+    local.write_at(0, &[7; 100]).unwrap();
+    bench.queue.get(&local, remote.at(0)).submit().unwrap();
+    let id = bench.posted()[0].order.id;
+    bench.wire.get().complete(id, super::adapter::REFUSED);
+    assert!(matches!(bench.queue.poll(), Some(Event::Done(done)) if done.result().is_err()));
+    assert_eq!(rdmem_tests::contents(&local), [7; 100]);
 }
 
 #[test]
