@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use rdmem_core::internal::{Host, Watcher};
 use rdmem_core::{Metadata, Result};
 use rdmem_os_common::{Bookkeeping, Mapper};
+use rustix::mm::{Advice, madvise};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 use crate::addresses;
@@ -47,6 +48,9 @@ unsafe impl Mapper for Process {
         unsafe {
             addresses::allow_access(start, layout.size()).inspect_err(|_| self.unmap(start, layout))
         }?;
+        // Huge pages would fill in the gaps of sparse tables. It fails only where there are none.
+        // SAFETY: the advice changes no contents.
+        unsafe { madvise(start.as_ptr().cast(), layout.size(), Advice::LinuxNoHugepage) }.ok();
         Ok(start)
     }
 

@@ -68,3 +68,21 @@ fn locked_pages_count_as_locked_until_they_are_trimmed() {
         }
     });
 }
+
+#[test]
+fn a_sparse_table_of_bookkeeping_is_never_filled_in_with_huge_pages() {
+    const BYTES: usize = 2 << 20;
+    let (layout, mut resident) =
+        (std::alloc::Layout::from_size_align(BYTES, BYTES).unwrap(), [0; BYTES / 4096]);
+    let start = METADATA.reserve(layout).unwrap();
+    // SAFETY: the reservation is ours until it is released, and `resident` has a byte for each page.
+    unsafe {
+        METADATA.commit(start, BYTES).unwrap();
+        start.write_volatile(1);
+        // `MADV_COLLAPSE` does now what the kernel may do at any time.
+        libc::madvise(start.as_ptr().cast(), BYTES, 25);
+        assert_eq!(libc::mincore(start.as_ptr().cast(), BYTES, resident.as_mut_ptr()), 0);
+        METADATA.release(start, layout);
+    }
+    assert_eq!(resident.iter().filter(|&page| page & 1 != 0).count(), 1);
+}
