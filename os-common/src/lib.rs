@@ -2,6 +2,17 @@
 //!
 //! Depend on one of those crates instead. They re-export all that is shown here, and the rest can
 //! change in any release.
+//!
+//! ```
+//! # #[cfg(target_os = "linux")] use rdmem_linux as rdmem;
+//! # #[cfg(windows)] use rdmem_windows as rdmem;
+//! use rdmem::{Arena, HeapAllocator, METADATA, Pages};
+//!
+//! let heap = Arena::builder(METADATA, Pages::private()).build()?.heap()?;
+//! let number = allocator_api2::boxed::Box::new_in(7u8, HeapAllocator::new(&heap));
+//! assert!(heap.owns(&*number));
+//! # Ok::<(), rdmem::Error>(())
+//! ```
 #![deny(unsafe_code)]
 
 mod allocator;

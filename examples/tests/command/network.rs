@@ -98,8 +98,11 @@ fn a_listener_turns_away_whoever_lacks_its_secret_and_then_serves_the_sender() {
     assert_eq!(heard.len(), 16, "it gets a challenge, and no answer to its own");
     assert!(listener.next_line().contains("lacks the secret"));
 
-    let mistaken = caller(folder.path(), copy, &listener.address, &"0".repeat(32)).output();
-    assert_failed(mistaken.unwrap(), &folder, "does not have our secret");
+    // On Windows the listener's unfinished file shows in its own folder.
+    let elsewhere = crate::folder(1000);
+    let mistaken = caller(elsewhere.path(), copy, &listener.address, &"0".repeat(32)).output();
+    assert_failed(mistaken.unwrap(), &elsewhere, "does not have our secret");
+    assert_eq!(fs::read(folder.path().join("dst")).unwrap(), b"old");
     assert!(listener.next_line().contains("lacks the secret"));
 
     let _silent = TcpStream::connect(&listener.address).unwrap();
@@ -127,9 +130,10 @@ fn a_secret_of_the_users_is_needed_whole_and_never_printed() {
     let Listener { child, address, secret: printed } =
         Listener::start(listener.env(SECRET, secret));
     assert_eq!(printed, "");
-    let call = |secret| caller(folder.path(), "copy src --via shm", &address, secret);
-    assert_failed(call("").env_remove(SECRET).output().unwrap(), &folder, "set RDMEM_SECRET");
-    assert_failed(call(&secret[1..]).output().unwrap(), &folder, "16 bytes or more");
+    let elsewhere = crate::folder(1);
+    let call = |secret| caller(elsewhere.path(), "copy src --via shm", &address, secret);
+    assert_failed(call("").env_remove(SECRET).output().unwrap(), &elsewhere, "set RDMEM_SECRET");
+    assert_failed(call(&secret[1..]).output().unwrap(), &elsewhere, "16 bytes or more");
     stdout_of(call(secret).output().unwrap());
     assert_eq!(stdout_of(child.wait_with_output().unwrap()), "copied 1 bytes\n");
 }
