@@ -43,7 +43,7 @@ suite_guest() {
     GUEST_KERNEL=linux-image-6.12-amd64 in_guest <<'END' &
 rdmem-tests placement
 rdmem-examples placement
-rdmem-tests files a_full_disk direct_io regions_become
+rdmem-tests files a_full_disk direct_io regions_become outlive_the_threads
 rdmem-tests queue verbs
 rdmem-examples command rxe_
 rdmem-tests verbs --skip stand_in
@@ -51,7 +51,7 @@ END
     local newer=$! status=0
     GUEST_KERNEL=linux-image-amd64 in_guest <<'END' &
 rdmem-tests cache an_unmap_ends shared_and_file
-rdmem-tests files streams direct_io regions_become
+rdmem-tests files streams direct_io regions_become outlive_the_threads
 rdmem-tests queue verbs
 rdmem-tests verbs --skip stand_in
 END

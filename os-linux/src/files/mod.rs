@@ -8,6 +8,7 @@ mod ime;
 mod opening;
 mod segments;
 mod shares;
+mod submitter;
 mod uring;
 
 use std::os::fd::OwnedFd;

@@ -27,6 +27,7 @@ use super::opening::Opened;
 use super::report;
 use super::segments::Segments;
 use super::shares::Shares;
+use super::submitter::Submitter;
 use crate::fork::Birth;
 
 const MAX_SLOTS: usize = 16_384;
@@ -59,6 +60,7 @@ pub(super) struct Uring {
 struct Slot {
     piece: Option<Piece>,
     segments: Segments,
+    submitter: Submitter,
     /// Whether the request only waits until a stream is ready.
     is_waiting: bool,
     /// The completions to come: the request's and its cancel's. So no cancel can hit a later request.
@@ -130,7 +132,12 @@ impl Uring {
             return;
         };
         match ring.ring.submit() {
-            Ok(taken) => drop(self.unsubmitted.drain(..taken.min(self.unsubmitted.len()))),
+            Ok(taken) => {
+                let taken = self.unsubmitted.drain(..taken.min(self.unsubmitted.len()));
+                for slot in taken.filter(|data| data & CANCEL == 0) {
+                    self.slots[slot as usize].submitter = Submitter::current();
+                }
+            }
             Err(error) => match Errno::from_io_error(&error) {
                 Some(Errno::INTR | Errno::AGAIN | Errno::BUSY | Errno::NOMEM) => {}
                 _ => self.failure = Some(unusable(&error)),
@@ -180,6 +187,10 @@ impl Uring {
                     return unsafe { self.push(&entry.build().user_data(data)) };
                 }
                 _ if slot.is_waiting && answer.is_ok() => reports.put_back(piece.id()),
+                // Its thread may have ended. A true fault comes again, to a thread that is there.
+                _ if answer == Err(Errno::FAULT) && slot.submitter != Submitter::current() => {
+                    reports.put_back(piece.id())
+                }
                 _ => report(reports, piece, answer),
             }
             slot.piece = None;

@@ -12,6 +12,7 @@ use crate::{BOTH, Rig, bytes_of, has_uring};
 crate::over_drivers!(kernel:
     a_forked_child_leaves_its_parents_requests_alone,
     long_requests_to_many_files_do_not_starve_another,
+    requests_to_a_disk_outlive_the_threads_that_submitted_them,
     nothing_stays_open,
 );
 
@@ -291,4 +292,34 @@ fn nothing_is_in_flight_beside_a_sync() {
     (1..3).for_each(|k| _ = rig.queue.write(block.clone(), file.at(3 * k)).submit().unwrap());
     (0..4).for_each(|_| _ = done(&mut rig.queue).result().unwrap());
     assert_eq!(*polls.lock().unwrap(), [&[1][..], &[0], &[1, 1], &[1]]);
+}
+
+/// A read that misses the page cache is finished by its own thread, once the disk has answered.
+fn requests_to_a_disk_outlive_the_threads_that_submitted_them(driver: &'static str) {
+    const PART: usize = 1 << 20;
+    let (mut rig, expected) = (Rig::new(driver), pattern(1, 16 * PART));
+    let file = rig.file(&expected, BOTH);
+    let disk = std::fs::File::open(rig.path()).unwrap();
+    for round in 0..4 {
+        disk.sync_all().unwrap();
+        rustix::fs::fadvise(&disk, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        let mut bufs = Vec::from_iter(expected.chunks(PART).map(|part| rig.buf(part)).enumerate());
+        while let Some((part, mut buf)) = bufs.pop() {
+            let (queue, tag, at) = (&mut rig.queue, part as u64, file.at((part * PART) as u64));
+            let submit = move || match (part + round) % 4 {
+                0 => queue.write(buf, at).tag(tag).submit(),
+                _ => {
+                    buf.bytes_mut().unwrap().fill(0);
+                    queue.read(buf, at).tag(tag).submit()
+                }
+            };
+            std::thread::scope(|scope| scope.spawn(submit).join()).unwrap().unwrap();
+        }
+        for _ in 0..16 {
+            let done = done(&mut rig.queue);
+            let part = &expected[done.tag() as usize * PART..][..PART];
+            assert!(done.result().unwrap() == PART as u64 && bytes_of(done) == part);
+        }
+    }
+    assert!(rig.on_disk() == expected);
 }
