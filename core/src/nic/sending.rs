@@ -11,7 +11,7 @@ use super::control::Spot;
 use super::link::{CREDITS, Link, Phase};
 use super::marks::{Tail, mark_for};
 use super::rail::{Sequel, Sort};
-use super::{Places, STRIPE_FROM_BYTES};
+use super::{Imported, KEPT_BITS, STRIPE_FROM_BYTES};
 use crate::driver::{Op, Piece};
 use crate::{Queue, Result, ensure, error};
 
@@ -93,18 +93,23 @@ impl<A: Adapter> Link<A> {
         &mut self,
         adapter: &mut A,
         piece: &Piece,
-        window: Option<&Places>,
+        window: Option<&Imported>,
     ) -> Result<bool> {
         let remote = |rail: usize| {
-            let start = window.and_then(|places| places.get(rail)).copied().unwrap_or_default();
+            let start = window.and_then(|it| it.places.get(rail)).copied().unwrap_or_default();
             Place { address: start.address.wrapping_add(piece.offset()), ..start }
         };
         let is_data = matches!(piece.op(), Op::Put | Op::Get);
         let is_long = piece.bytes() >= STRIPE_FROM_BYTES;
         let rail = if is_long { self.next_stripe } else { 0 };
         let needs_credit = matches!(piece.op(), Op::Notify(_) | Op::Signal(_));
+        // A get of some bytes onto themselves would fetch its own mark, and be done again for ever.
+        let is_in_place = || {
+            window.is_some_and(|it| it.is_own)
+                && (remote(rail).address ^ piece.local().addr().get() as u64) & KEPT_BITS == 0
+        };
         // A mark is written at once, and could change what a put before the barrier has yet to send.
-        let wants_mark = self.marks_reads && piece.op() == Op::Get;
+        let wants_mark = self.marks_reads && piece.op() == Op::Get && !is_in_place();
         if !self.rails[rail].has_room(RESERVED + PLACES_PER_PIECE)
             || ((rail > 0 || wants_mark) && self.rails[0].is_out(self.last_barrier))
             || (needs_credit && self.credit == 0)

@@ -40,10 +40,14 @@ fn a_queue_connects_to_itself() {
     let Side { mut queue, pool, .. } = Side::new(&text("", 0, ""));
     let (peer, address) = queue.endpoint().unwrap();
     queue.connect(peer, &address).unwrap();
-    let window = queue.expose(pool.alloc().unwrap(), Rights::ATOMIC).unwrap();
+    let window = queue.expose(pool.alloc().unwrap(), Rights::all()).unwrap();
     let remote = queue.import(peer, window.token()).unwrap();
     (0..100).for_each(|_| _ = queue.fetch_add(remote.at(8), 3).submit().unwrap());
     assert!((0..100).all(|count| done(&mut queue).fetched().unwrap() == 3 * count));
+    let before = rdmem_tests::contents(&window);
+    queue.get(&window, remote.at(0)).submit().unwrap();
+    assert_eq!(done(&mut queue).result().unwrap(), before.len() as u64);
+    assert!(rdmem_tests::contents(&window) == before);
     let mut stranger = Side::new("shm");
     assert_error(connect(&mut queue, &mut stranger.queue), Unreachable, &["in common"]);
 }

@@ -181,13 +181,19 @@ fn an_atomic_fails_if_either_nic_has_none_or_if_it_completes_with_no_answer() {
     }
 }
 
+/// Connected over a device that can cut reads short.
+fn forgetful() -> Bench {
+    let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
+    bench.connect();
+    bench.hear_greeting();
+    assert_eq!((bench.news(), bench.finish()).1, NOTHING);
+    bench
+}
+
 #[test]
 fn a_read_that_succeeds_without_its_end_is_done_again_before_its_notification() {
     for bytes in [1, 7, 8, 1027, 5000] {
-        let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
-        bench.connect();
-        bench.hear_greeting();
-        assert_eq!((bench.news(), bench.finish()).1, NOTHING);
+        let mut bench = forgetful();
         let (_window, remote) = bench.window(bytes);
         let buf = bench.heap.alloc(bytes, 8).unwrap();
         let start = buf.as_ptr();
@@ -207,10 +213,7 @@ fn a_read_that_succeeds_without_its_end_is_done_again_before_its_notification() 
 
 #[test]
 fn a_get_that_fails_leaves_no_mark() {
-    let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
-    bench.connect();
-    bench.hear_greeting();
-    assert_eq!((bench.news(), bench.finish()).1, NOTHING);
+    let mut bench = forgetful();
     let ((local, _), (_window, remote)) = (bench.window(100), bench.window(100));
     local.write_at(0, &[7; 100]).unwrap();
     bench.queue.get(&local, remote.at(0)).submit().unwrap();
@@ -222,10 +225,7 @@ fn a_get_that_fails_leaves_no_mark() {
 
 #[test]
 fn a_get_that_follows_a_flush_leaves_the_bytes_of_an_earlier_put_alone() {
-    let mut bench = Bench::new(1, |traits| traits.name = "forgetful");
-    bench.connect();
-    bench.hear_greeting();
-    assert_eq!((bench.news(), bench.finish()).1, NOTHING);
+    let mut bench = forgetful();
     let ((local, _), (_window, remote)) = (bench.window(4096), bench.window(8192));
     local.write_at(0, &[7; 4096]).unwrap();
     bench.queue.put(&local, remote.at(0)).submit().unwrap();
@@ -237,4 +237,15 @@ fn a_get_that_follows_a_flush_leaves_the_bytes_of_an_earlier_put_alone() {
     assert_eq!(tail, [7; 8]);
     assert_eq!(bench.finish().len(), 2);
     assert_eq!(shapes(&bench.posted()), [(0, Read, 4096)]);
+}
+
+#[test]
+fn a_get_of_a_range_onto_itself_is_done_once_and_changes_nothing() {
+    let mut bench = forgetful();
+    let (window, remote) = bench.window(4096);
+    window.write_at(0, &[7; 4096]).unwrap();
+    bench.queue.get(&window, remote.at(96)).range(96..).submit().unwrap();
+    let posted = bench.posted();
+    assert_eq!(bench.complete(&posted), ["done 4000"]);
+    assert_eq!(rdmem_tests::contents(&window), [7; 4096]);
 }
