@@ -196,9 +196,9 @@ impl Bitmap {
             let bit = Bits::one(word).mask;
             // Relaxed: our update of the level below has synchronised with any `retract` that
             // missed it. If another bit was set already, its setter sees to the levels above.
-            // AcqRel pairs with the AcqRel in `retract`, as it does in `put`.
+            // Acquire pairs with the Release in `retract`, as it does in `put`.
             if summary.load(Ordering::Relaxed) & bit != 0
-                || summary.fetch_or(bit, Ordering::AcqRel) != 0
+                || summary.fetch_or(bit, Ordering::Acquire) != 0
             {
                 return;
             }
@@ -212,8 +212,8 @@ impl Bitmap {
         {
             // Relaxed: the Release on the next line publishes it.
             summary.fetch_and(!Bits::one(word).mask, Ordering::Relaxed);
-            // AcqRel pairs with the AcqRel in `put` and `announce`; see the module's trace.
-            if own.fetch_or(0, Ordering::AcqRel) != 0 {
+            // Release pairs with the Acquire in `put` and `announce`; see the module's trace.
+            if own.fetch_or(0, Ordering::Release) != 0 {
                 self.announce(level, word);
             }
         }
