@@ -2,6 +2,7 @@
 //! must not change them when it drops its copies.
 #![expect(unsafe_code)]
 
+use std::alloc::{Layout, handle_alloc_error};
 use std::sync::Once;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -31,8 +32,11 @@ pub(crate) fn forks() -> usize {
 pub(crate) fn count() -> &'static AtomicUsize {
     static HANDLER: Once = Once::new();
     HANDLER.call_once(|| {
-        // SAFETY: the handler only stores to atomics. The call fails only for want of memory.
-        while unsafe { libc::pthread_atfork(None, None, Some(in_child)) } != 0 {}
+        // SAFETY: the handler only stores to atomics.
+        if unsafe { libc::pthread_atfork(None, None, Some(in_child)) } != 0 {
+            // It fails only if `malloc` does, which ends the process here as it would in a `Vec`.
+            handle_alloc_error(Layout::new::<[usize; 4]>());
+        }
     });
     &FORKS
 }
