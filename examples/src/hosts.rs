@@ -3,11 +3,13 @@
 //! Both send a fresh challenge. The caller answers first, so a stranger who calls learns nothing
 //! from which to guess the secret. What follows is neither hidden nor signed.
 
+use std::fmt;
+use std::io::ErrorKind::{ConnectionAborted, TimedOut, WouldBlock};
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hmac_sha256::HMAC;
 use socket2::{SockRef, TcpKeepalive};
 
@@ -37,13 +39,15 @@ impl Partner {
         writeln!(io::stderr(), "rdmem: listening on {}{hint}", listener.local_addr()?).ok();
         loop {
             let (stream, from) = match listener.accept() {
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+                Err(error) if error.kind() == ConnectionAborted => continue,
                 accepted => accepted.context("cannot accept a connection; try again")?,
             };
-            if prove(&stream, &secret, End::Listener).is_ok() {
-                return Self::meet(stream, job);
-            }
-            writeln!(io::stderr(), "rdmem: turned {from} away, since it lacks the secret").ok();
+            let cause = match prove(&stream, &secret, End::Listener) {
+                Ok(()) => return Self::meet(stream, job),
+                Err(error) if error.is::<Late>() => error.to_string(),
+                Err(_) => "it lacks the secret".to_owned(),
+            };
+            writeln!(io::stderr(), "rdmem: turned {from} away, since {cause}").ok();
         }
     }
 
@@ -55,10 +59,19 @@ impl Partner {
         let stream = TcpStream::connect(address.trim()).with_context(|| {
             format!("cannot connect to {address:?}; start `--listen` there first, and give its HOST:PORT")
         })?;
-        prove(&stream, &secret, End::Caller).ok().with_context(|| {
-            format!("{address:?} does not have our secret; check the address, and set {VARIABLE} to the listener's")
-        })?;
-        Self::meet(stream, job)
+        match prove(&stream, &secret, End::Caller) {
+            Ok(()) => Self::meet(stream, job),
+            Err(error) if error.is::<Late>() => {
+                bail!(
+                    "cannot meet {address:?}, since {error}; check that `--listen` runs there, and is not stopped"
+                )
+            }
+            Err(_) => {
+                bail!(
+                    "{address:?} does not have our secret; check the address, and set {VARIABLE} to the listener's"
+                )
+            }
+        }
     }
 
     fn meet(stream: TcpStream, job: &str) -> Result<Self> {
@@ -98,15 +111,25 @@ enum End {
     Listener,
 }
 
+/// The other end has not answered within this time.
+#[derive(Debug)]
+struct Late(Duration);
+
+impl fmt::Display for Late {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it gave no answer in {:?}", self.0)
+    }
+}
+
 fn prove(mut stream: &TcpStream, secret: &str, end: End) -> Result<()> {
     let limit = match end {
         End::Caller => LISTENER_LIMIT,
         End::Listener => CALLER_LIMIT,
     };
-    let (deadline, ours) = (Instant::now() + limit, random()?);
+    let (start, ours) = (Instant::now(), random()?);
     stream.set_nodelay(true)?;
     stream.write_all(&ours)?;
-    let theirs: [u8; 16] = read_by(stream, deadline)?;
+    let theirs: [u8; 16] = read_within(stream, start, limit)?;
     // With the end in it, an answer cannot be sent back as the other's.
     let answer = |by: End, challenges: [[u8; 16]; 2]| {
         HMAC::mac([&[by as u8], challenges.as_flattened()].concat(), secret)
@@ -115,10 +138,10 @@ fn prove(mut stream: &TcpStream, secret: &str, end: End) -> Result<()> {
     match end {
         End::Caller => {
             stream.write_all(&answer(End::Caller, [ours, theirs]))?;
-            ensure!(read_by(stream, deadline)? == answer(End::Listener, [ours, theirs]));
+            ensure!(read_within(stream, start, limit)? == answer(End::Listener, [ours, theirs]));
         }
         End::Listener => {
-            ensure!(read_by(stream, deadline)? == answer(End::Caller, [theirs, ours]));
+            ensure!(read_within(stream, start, limit)? == answer(End::Caller, [theirs, ours]));
             stream.write_all(&answer(End::Listener, [theirs, ours]))?;
         }
     }
@@ -126,12 +149,19 @@ fn prove(mut stream: &TcpStream, secret: &str, end: End) -> Result<()> {
 }
 
 /// A byte at a time, so that a trickle does not put the deadline off.
-fn read_by<const N: usize>(mut stream: &TcpStream, deadline: Instant) -> io::Result<[u8; N]> {
+fn read_within<const N: usize>(
+    mut stream: &TcpStream,
+    start: Instant,
+    limit: Duration,
+) -> Result<[u8; N]> {
     let mut bytes = [0; N];
     for byte in bytes.chunks_mut(1) {
-        // A limit of zero is an error.
-        stream.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
-        stream.read_exact(byte)?;
+        let left = limit.checked_sub(start.elapsed()).filter(|left| !left.is_zero());
+        stream.set_read_timeout(Some(left.context(Late(limit))?))?;
+        match stream.read_exact(byte) {
+            Err(error) if matches!(error.kind(), WouldBlock | TimedOut) => bail!(Late(limit)),
+            other => other?,
+        }
     }
     Ok(bytes)
 }

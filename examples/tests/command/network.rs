@@ -107,7 +107,7 @@ fn a_listener_turns_away_whoever_lacks_its_secret_and_then_serves_the_sender() {
 
     let _silent = TcpStream::connect(&listener.address).unwrap();
     stdout_of(caller(folder.path(), copy, &listener.address, &listener.secret).output().unwrap());
-    assert!(listener.next_line().contains("lacks the secret"));
+    assert!(listener.next_line().contains("no answer in 5s"));
     assert_eq!(stdout_of(listener.child.wait_with_output().unwrap()), "copied 1000 bytes\n");
     assert!(fs::read(folder.path().join("dst")).unwrap() == random(1000));
 }
