@@ -121,10 +121,7 @@ impl Member {
         assert!(self.budget.pinned_bytes() <= 2 * arena.region_bytes, "{:?}", self.budget);
         self.leak_as_planted();
         #[cfg(target_env = "gnu")]
-        // SAFETY: it takes no pointer.
-        unsafe {
-            libc::malloc_trim(0)
-        };
+        super::usage::trim_malloc();
     }
 
     fn leak_as_planted(&self) {

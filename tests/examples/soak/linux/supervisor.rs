@@ -13,7 +13,7 @@ use super::board::{Board, Desk};
 use super::member::ROLE;
 use super::settings::{ELDER, Settings};
 use super::tally::Tally;
-use super::usage::Usage;
+use super::usage::{Usage, large_mappings};
 
 struct Supervisor {
     settings: Settings,
@@ -160,7 +160,9 @@ impl Supervisor {
         });
         // Closed endpoints take some polls to go.
         sleep(Duration::from_millis(200));
-        self.wait_while(settings.patience, || Usage::of(elder).growth_since(warm?));
+        self.wait_while(settings.patience, || {
+            Some(Usage::of(elder).growth_since(warm?)? + &large_mappings(elder))
+        });
         let usage = Usage::of(elder);
         board.rest.set(0);
         usage

@@ -40,3 +40,35 @@ impl std::fmt::Display for Usage {
         f.write_str(&rows.collect::<Vec<_>>().join(", "))
     }
 }
+
+/// A line for each mapping that holds 128 KiB or more, for finding what has grown.
+pub(super) fn large_mappings(process: u32) -> String {
+    let (mut report, mut name, mut resident) = (String::new(), "", 0);
+    let smaps = read_to_string(format!("/proc/{process}/smaps")).unwrap();
+    for line in smaps.lines() {
+        match Vec::from_iter(line.split_whitespace())[..] {
+            ["Rss:", kib, _] => resident = kib.parse().unwrap(),
+            ["AnonHugePages:", huge, _] if resident >= 128 => {
+                report += &format!("\n{resident} KiB, {huge} in huge pages: {name}");
+            }
+            [first, ..] if !first.ends_with(':') => name = line,
+            _ => {}
+        }
+    }
+    report
+}
+
+/// Gives back the free pages of the C library's heap. The kernel would in time fill the holes in
+/// again to make huge pages, which would look like a leak. Other mappings keep their setting.
+#[cfg(target_env = "gnu")]
+pub(super) fn trim_malloc() {
+    let maps = read_to_string("/proc/self/maps").unwrap();
+    for line in maps.lines().filter(|line| line.ends_with("[heap]")) {
+        let mut words = line.split(['-', ' ']).map(|hex| usize::from_str_radix(hex, 16).unwrap());
+        let (start, end) = (words.next().unwrap(), words.next().unwrap());
+        // SAFETY: this advice changes no byte. It fails where there are no huge pages to keep out.
+        unsafe { libc::madvise(start as *mut _, end - start, libc::MADV_NOHUGEPAGE) };
+    }
+    // SAFETY: it takes no pointer.
+    unsafe { libc::malloc_trim(0) };
+}
