@@ -10,9 +10,12 @@ mod firmware;
 mod input;
 mod machine;
 mod peers;
+mod plant;
 #[path = "../../tests/src/rig/mod.rs"]
 #[expect(dead_code, reason = "no call is made to fail here")]
 mod rig;
+#[path = "../../os-linux/src/verbs/settings.rs"]
+mod settings;
 mod sides;
 mod text;
 
@@ -26,6 +29,7 @@ static TARGET: LazyLock<fn(&[u8])> =
         "firmware" => firmware::run,
         "machine" => machine::run,
         "nic" => |bytes| peers::run(Transport::Nic, bytes),
+        "plant" => plant::run,
         "shm" => |bytes| peers::run(Transport::Shm, bytes),
         "text" => text::run,
         other => panic!("RDMEM_FUZZ is {other:?}, which is no target; `tests/run fuzz` sets it"),

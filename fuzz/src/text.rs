@@ -1,7 +1,9 @@
-//! What users type: placements, lists of nodes, and lists of transports.
+//! What users type: placements, lists of nodes, lists of transports, and a rail's settings.
 
 use rdmem::{NodeSet, Placement};
 use rdmem_os_common::{Wanted, rail_words};
+
+use crate::settings::Settings;
 
 pub fn run(bytes: &[u8]) {
     let allowed = NodeSet::of([0, 2, 4, 63, 64, 1023]);
@@ -12,6 +14,7 @@ pub fn run(bytes: &[u8]) {
     placement(text);
     nodes(text, &allowed);
     transports(text);
+    settings(text);
 }
 
 fn placement(text: &str) {
@@ -39,4 +42,16 @@ fn transports(text: &str) {
     let (name, settings) = rail_words(text);
     let mut words = name.into_iter().chain(settings.flat_map(<[&str; 2]>::from));
     assert!(words.all(|word| word == word.trim() && text.contains(word)));
+}
+
+fn settings(text: &str) {
+    let read = |text: &str| Settings::parse(rail_words(text).1);
+    let settings = match read(text) {
+        Ok(settings) => settings,
+        Err(error) => return assert!(!error.to_string().contains('{')),
+    };
+    assert!(settings.retries <= 7 && settings.service_level <= 15);
+    assert!(settings.timeout_code().ok().is_none_or(|code| (1..32).contains(&code)));
+    let spaced = read(&text.replace(':', " : ").replace('=', " = ")).unwrap();
+    assert_eq!(format!("{spaced:?}"), format!("{settings:?}"));
 }

@@ -13,6 +13,7 @@ suite_fuzz() {
     RUSTC_BOOTSTRAP=1 RUSTFLAGS="-Zsanitizer=address -Zub-checks=no -Cpasses=sancov-module $(printf -- \
         '-Cllvm-args=-sanitizer-coverage-%s ' level=3 inline-8bit-counters pc-table)" \
         cargo build --locked --manifest-path fuzz/Cargo.toml --target "$host" --target-dir "$target/fuzz"
+    fuzz_plant "$target/fuzz/$host/debug/rdmem-fuzz"
     set -- "${names[@]}"
     while (($#)); do
         fuzz_target "$target/fuzz/$host/debug/rdmem-fuzz" "$1" "$seconds" &
@@ -22,6 +23,15 @@ suite_fuzz() {
         ((failed == 0)) || fail "a target has failed, on the input whose file is named above"
         shift $(($# == 1 ? 1 : 2))
     done
+}
+
+# fuzz_plant PROGRAM
+fuzz_plant() {
+    local output
+    rm -rf "$target/fuzz/plant"
+    ! output=$(fuzz_target "$1" plant 60) || fail "the planted fault went unnoticed"
+    grep -q 'AddressSanitizer: heap-buffer-overflow' "$target/fuzz/plant/log" || fail "the plant gave: $output"
+    echo "a planted fault is found"
 }
 
 # fuzz_target PROGRAM NAME SECONDS: what it finds worth keeping starts its next run.
