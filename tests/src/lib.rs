@@ -31,6 +31,15 @@ pub fn pattern(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
+/// Appends zlib's CRC-32, as an address or a token ends.
+pub fn seal(body: Vec<u8>) -> Vec<u8> {
+    let mut crc = u32::MAX;
+    for bit in body.iter().flat_map(|byte| (0..8).map(move |place| u32::from(byte >> place & 1))) {
+        crc = if crc & 1 == bit { crc >> 1 } else { crc >> 1 ^ 0xedb8_8320 };
+    }
+    [body, (!crc).to_le_bytes().to_vec()].concat()
+}
+
 /// A block that holds `pattern(seed, ..)`.
 pub fn filled(pool: &Pool, seed: u64) -> Buf {
     let mut buf = pool.alloc().unwrap();

@@ -180,7 +180,7 @@ impl Engine {
     /// The piece with this name, if it is with its driver.
     pub(crate) fn piece_out(&self, id: PieceId) -> Option<Piece> {
         let flight = &self.flights[self.flights.id(id.0 as u32 as usize)?];
-        (flight.with_driver && flight.piece.id == id).then_some(flight.piece)
+        flight.is_out_as(id).then_some(flight.piece)
     }
 
     /// Takes a piece back from its driver.
@@ -188,8 +188,7 @@ impl Engine {
     pub(crate) fn land(&mut self, piece: PieceId, outcome: Outcome) {
         let Some(flight_id) = self.flights.id(piece.0 as u32 as usize) else { return };
         let flight = &mut self.flights[flight_id];
-        let is_out = flight.with_driver && flight.piece.id == piece;
-        let Some(id) = flight.job.filter(|_| is_out) else { return };
+        let Some(id) = flight.job.filter(|_| flight.is_out_as(piece)) else { return };
         let job = &mut self.jobs[id];
         let Some(lane_id) = job.lane else { return };
         let lane = &mut self.lanes[lane_id];

@@ -8,7 +8,7 @@ use core::mem::ManuallyDrop;
 use super::descriptor::Descriptor;
 use super::file_pieces::FileState;
 use crate::direct::Direct;
-use crate::driver::{Op, Part, Piece, Poster};
+use crate::driver::{Op, Part, Piece, PieceId, Poster};
 use crate::local::Held;
 use crate::meta::{Id, List};
 use crate::time::Nanos;
@@ -87,6 +87,14 @@ pub(super) struct Flight {
     pub(super) piece: Piece,
     pub(super) job: Option<Id<Job>>,
     pub(super) with_driver: bool,
+}
+
+impl Flight {
+    /// Whether the driver has this piece under that name, and so may report it.
+    #[inline]
+    pub(super) fn is_out_as(&self, id: PieceId) -> bool {
+        self.with_driver && self.piece.id == id
+    }
 }
 
 /// An endpoint or a file, and the requests that wait for it.

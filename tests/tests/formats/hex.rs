@@ -21,12 +21,3 @@ pub(crate) fn assert_matches(actual: &[u8], text: &str) -> Vec<Vec<u8>> {
     assert!(rest.is_empty(), "{actual:02x?} is too long");
     found
 }
-
-/// Appends zlib's CRC-32.
-pub(crate) fn seal(body: Vec<u8>) -> Vec<u8> {
-    let mut crc = u32::MAX;
-    for bit in body.iter().flat_map(|byte| (0..8).map(move |place| u32::from(byte >> place & 1))) {
-        crc = if crc & 1 == bit { crc >> 1 } else { crc >> 1 ^ 0xedb8_8320 };
-    }
-    [body, (!crc).to_le_bytes().to_vec()].concat()
-}

@@ -14,11 +14,12 @@ mod shared_memory;
 #[cfg(windows)]
 mod windows;
 
-use hex::{assert_matches, bytes, seal};
+use hex::{assert_matches, bytes};
 use rdmem::driver::Driver;
 use rdmem::{Arena, DeviceHandle, Event, Pool, Queue};
 use rdmem_tests::rig::Clock;
 use rdmem_tests::rig::source::{METADATA, Memory};
+use rdmem_tests::seal;
 
 /// With the seed 1, its name is `35c8ed5c60c09cf3`, and its keys count on from `0a3ea5bfdcbc1b4f`.
 fn queue(seed: u128, driver: impl Driver + 'static) -> Queue {

@@ -70,9 +70,7 @@ fn each_operation_needs_its_own_right() {
 fn forged(token: &[u8], change: impl FnOnce(&mut [u8])) -> Vec<u8> {
     let mut body = token[..token.len() - 4].to_vec();
     change(&mut body);
-    let step = |crc: u32, _| if crc & 1 == 1 { crc >> 1 ^ 0xedb8_8320 } else { crc >> 1 };
-    let crc = !body.iter().fold(!0, |crc, &byte| (0..8).fold(crc ^ u32::from(byte), step));
-    [&body[..], &crc.to_le_bytes()].concat()
+    rdmem_tests::seal(body)
 }
 
 #[test]

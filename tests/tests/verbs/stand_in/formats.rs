@@ -3,8 +3,9 @@
 #[path = "../../formats/hex.rs"]
 mod hex;
 
-use hex::{assert_matches, bytes, seal};
+use hex::{assert_matches, bytes};
 use rdmem::Transports;
+use rdmem_tests::seal;
 
 use super::{state, with_devices};
 
