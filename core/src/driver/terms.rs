@@ -141,6 +141,4 @@ pub struct Claim {
     pub bytes: u64,
     /// Its rights. The queue keeps every piece within these.
     pub rights: Rights,
-    /// Whether the queue that imports it is also its owner.
-    pub(crate) is_own: bool,
 }

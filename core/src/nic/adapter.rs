@@ -44,7 +44,7 @@ pub struct Traits {
 }
 
 /// An address as a device knows it, with its local or remote key.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Place {
     /// The address.
     pub address: u64,
@@ -59,6 +59,8 @@ pub enum Verb {
     Write,
     /// Remote bytes to local ones.
     Read,
+    /// As `Read`, but so many of the last bytes, and never all, go to this local place instead.
+    SplitRead(Place, u8),
     /// Local bytes to the peer's next receive.
     Send,
     /// Adds to the remote word, and stores its old value locally.
@@ -120,7 +122,7 @@ pub unsafe trait Adapter: Send {
     /// Its traits.
     fn traits(&self) -> Traits;
 
-    /// Whether a read can succeed without its last bytes.
+    /// Whether a read can succeed without its last bytes. Only then is a [`Verb::SplitRead`] ordered.
     fn cuts_reads_short(&self) -> bool {
         false
     }

@@ -3,10 +3,10 @@
 use super::adapter::{Adapter, Completion};
 use super::control::{ORDER_MARK, Spot};
 use super::link::{CREDITS, Link, Phase};
-use super::marks::{Tail, mark_for};
+use super::marks::mark_for;
 use super::rail::{Sequel, Sort};
 use super::sending::Message;
-use crate::driver::{PieceId, Reports};
+use crate::driver::Reports;
 use crate::{Error, Result, ensure, error};
 
 /// The cause when no completion gives a better one.
@@ -15,24 +15,6 @@ const FLUSHED: Error = Error::new(
     "the connection has failed, as it does when this side refuses a key that the peer used; \
      disconnect the peer, and connect again",
 );
-
-/// Ends a get whose order is over. One that lacks its end is done again, and whatever must follow
-/// it is still waiting, behind it.
-#[expect(unsafe_code)]
-fn finish_marked(
-    id: PieceId,
-    (number, covered): (u32, [u8; 8]),
-    failure: Option<Error>,
-    reports: &mut Reports<'_>,
-) {
-    let Some(piece) = reports.0.piece_out(id) else { return };
-    // SAFETY: only gets are marked, this one is out until the next lines, and its order is over.
-    let is_short = unsafe { Tail::of(&piece) }.is_some_and(|tail| tail.unmark(number, covered));
-    match failure {
-        None if is_short => reports.put_back(id),
-        _ => reports.finish(id, failure.map_or(Ok(piece.bytes()), Err)),
-    }
-}
 
 impl<A: Adapter> Link<A> {
     /// Takes one completion. Of a failed one, only the id and the status mean anything.
@@ -103,11 +85,11 @@ impl<A: Adapter> Link<A> {
         let Some(record) = self.rails.get_mut(rail).filter(|it| it.is_out(number)) else { return };
         record.completed = number;
         while let Some((number, sequel)) = self.rails[rail].next_sequel() {
-            let word = || u64::from_ne_bytes(self.control.read(Spot::word(number)));
+            let word = || u64::from_ne_bytes(self.control.read(Spot::word(0, number)));
             match (sequel, failure) {
                 (Sequel::Finish(piece, bytes), None) => reports.finish(piece, Ok(bytes as usize)),
-                (Sequel::Marked(id, covered), _) => {
-                    finish_marked(id, (number, covered), failure, reports)
+                (Sequel::Diverted(piece), None) => {
+                    self.collect_tail((rail, number), piece, reports)
                 }
                 (Sequel::Fetched(piece), None) if word().to_ne_bytes() == mark_for(number) => {
                     let lost = error!(
@@ -126,7 +108,10 @@ impl<A: Adapter> Link<A> {
                 (Sequel::CheckByteOrder, None) => {
                     self.swaps_bytes = word() == ORDER_MARK.swap_bytes()
                 }
-                (Sequel::Finish(piece, _) | Sequel::Fetched(piece), Some(error)) => {
+                (
+                    Sequel::Finish(piece, _) | Sequel::Diverted(piece) | Sequel::Fetched(piece),
+                    Some(error),
+                ) => {
                     reports.finish(piece, Err(error));
                 }
                 (Sequel::CheckByteOrder, Some(_)) => {}

@@ -1,5 +1,6 @@
 //! The page of registered memory that each link has for its own messages and words.
 //!
+//! Where reads can be cut short, each further rail has one too, for its words alone.
 //! The peer can read all of it and change it with atomics, so nothing in it is trusted.
 #![expect(unsafe_code)]
 
@@ -20,7 +21,7 @@ struct Page {
     sink: [u8; 8],
     greeting: [u8; GREETING_BYTES],
     received: [[u8; 8]; RECEIVE_DEPTH],
-    /// One for each place in the first rail's send queue.
+    /// One for each place in the send queue.
     words: [[u8; 8]; SEND_DEPTH],
 }
 
@@ -36,42 +37,48 @@ impl Default for Shared {
 // SAFETY: bytes only.
 unsafe impl Zeroable for Shared {}
 
-/// The offset of 8 or more bytes in the page.
+/// A page, and the offset of 8 or more bytes in it.
 #[derive(Clone, Copy)]
-pub(super) struct Spot(usize);
+pub(super) struct Spot(usize, usize);
 
 impl Spot {
-    pub(super) const ORDER_MARK: Self = Self(offset_of!(Page, order_mark));
+    pub(super) const ORDER_MARK: Self = Self(0, offset_of!(Page, order_mark));
     /// Where reads go whose bytes nobody wants.
-    pub(super) const SINK: Self = Self(offset_of!(Page, sink));
-    pub(super) const GREETING: Self = Self(offset_of!(Page, greeting));
+    pub(super) const SINK: Self = Self(0, offset_of!(Page, sink));
+    pub(super) const GREETING: Self = Self(0, offset_of!(Page, greeting));
 
     pub(super) fn received(number: u32) -> Self {
-        Self(offset_of!(Page, received) + 8 * (number as usize % RECEIVE_DEPTH))
+        Self(0, offset_of!(Page, received) + 8 * (number as usize % RECEIVE_DEPTH))
     }
 
     #[inline]
-    pub(super) fn word(serial: u32) -> Self {
-        Self(offset_of!(Page, words) + 8 * (serial as usize % SEND_DEPTH))
+    pub(super) fn word(rail: usize, serial: u32) -> Self {
+        Self(rail, offset_of!(Page, words) + 8 * (serial as usize % SEND_DEPTH))
     }
 }
 
-/// Unless `release` is called, the page stays for ever, since a device may be using it.
+/// Unless `release` is called, the pages stay for ever, since a device may be using them.
 pub(super) struct Control {
-    page: ManuallyDrop<Numbered<Shared>>,
+    pages: ManuallyDrop<Numbered<Shared>>,
     pub(super) registrations: heapless::Vec<Registration, MAX_RAILS>,
 }
 
 impl Control {
-    /// Registers a new page with every rail.
+    /// Registers new pages with every rail.
     pub(super) fn new(meta: Metadata, adapter: &impl Adapter) -> Result<Self> {
-        let page = ManuallyDrop::new(Numbered::zeroed(meta, 1)?);
-        let mut this = Self { page, registrations: heapless::Vec::new() };
+        let count = if adapter.cuts_reads_short() { adapter.devices().len() } else { 1 };
+        let pages = ManuallyDrop::new(Numbered::zeroed(meta, count)?);
+        let mut this = Self { pages, registrations: heapless::Vec::new() };
         this.write(Spot::ORDER_MARK, &ORDER_MARK.to_ne_bytes());
-        let start = NonNull::from(&this.page[0].0).cast();
-        let span = Span::new(start, size_of::<Page>(), Rights::READ | Rights::ATOMIC, true);
+        let pages: &[Shared] = &this.pages;
+        let span = Span::new(
+            NonNull::from(pages).cast(),
+            size_of_val(pages),
+            Rights::READ | Rights::ATOMIC,
+            true,
+        );
         for rail in 0..adapter.devices().len() {
-            // SAFETY: the page stays until `release` has deregistered it.
+            // SAFETY: the pages stay until `release` has deregistered them.
             match unsafe { adapter.register(rail, &span, this.address()) } {
                 Ok(registration) => _ = this.registrations.push(registration),
                 Err(error) => {
@@ -86,40 +93,40 @@ impl Control {
 
     /// # Safety
     ///
-    /// Nothing that names the page is posted, and these are the devices that registered it.
+    /// Nothing that names the pages is posted, and these are the devices that registered them.
     pub(super) unsafe fn release(mut self, devices: &[DeviceHandle]) {
         // SAFETY: the caller's duty.
         if unsafe { super::deregister(&mut self.registrations, devices) } {
-            drop(ManuallyDrop::into_inner(self.page));
+            drop(ManuallyDrop::into_inner(self.pages));
         }
     }
 
     #[inline]
-    fn start(&self) -> *mut u8 {
-        self.page[0].0.get().cast()
+    fn at(&self, Spot(page, offset): Spot) -> *mut u8 {
+        self.pages[page].0.get().cast::<u8>().wrapping_add(offset)
     }
 
     #[inline]
     pub(super) fn address(&self) -> u64 {
-        self.start().expose_provenance() as u64
+        self.pages.as_ptr().expose_provenance() as u64
     }
 
     #[inline]
     pub(super) fn place(&self, rail: usize, spot: Spot) -> Place {
         let key = self.registrations.get(rail).map_or(0, |it| it.local_key.0);
-        Place { address: self.address() + spot.0 as u64, key }
+        Place { address: self.at(spot).expose_provenance() as u64, key }
     }
 
     #[inline]
     pub(super) fn read(&self, spot: Spot) -> [u8; 8] {
-        // SAFETY: a spot has 8 bytes of the page, to which there is no reference.
-        unsafe { self.start().add(spot.0).cast::<[u8; 8]>().read_volatile() }
+        // SAFETY: a spot has 8 bytes of a page, to which there is no reference.
+        unsafe { self.at(spot).cast::<[u8; 8]>().read_volatile() }
     }
 
     /// Writes the first 8 bytes at most.
     #[inline]
     pub(super) fn write(&self, spot: Spot, bytes: &[u8]) {
         // SAFETY: as in `read`.
-        unsafe { racy::write_small(&bytes[..bytes.len().min(8)], self.start().add(spot.0)) };
+        unsafe { racy::write_small(&bytes[..bytes.len().min(8)], self.at(spot)) };
     }
 }

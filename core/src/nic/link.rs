@@ -68,7 +68,9 @@ pub(super) struct Link<A: Adapter> {
     /// Whether both sides have atomics, and whether the device answers them in swapped bytes.
     pub(super) atomics: bool,
     pub(super) swaps_bytes: bool,
+    /// Whether reads can be cut short, and how many have been since the last whole one.
     pub(super) marks_reads: bool,
+    pub(super) short_reads: usize,
     /// On the first rail: the last get, and the last order of a piece that is no put or get.
     pub(super) last_get: u32,
     pub(super) last_barrier: u32,
@@ -124,6 +126,7 @@ impl<A: Adapter> Link<A> {
             atomics: false,
             swaps_bytes: false,
             marks_reads: adapter.cuts_reads_short(),
+            short_reads: 0,
             last_get: 0,
             last_barrier: 0,
             next_stripe: 0,

@@ -33,9 +33,6 @@ const STRIPE_FROM_BYTES: usize = 32 << 10;
 /// With several rails, pieces are no longer than this, so that a request is spread over them all.
 const STRIPE_BYTES: usize = 256 << 10;
 
-/// The bits that a window's address has in common with its memory's, so that huge pages line up.
-const KEPT_BITS: u64 = (1 << 30) - 1;
-
 /// The completions taken at a time, and the times in one `poll`.
 const POLL_BATCH: usize = 32;
 const POLL_BATCHES: usize = 32;
@@ -66,7 +63,6 @@ pub struct NicDriver<A: Adapter> {
 struct Imported {
     peer: PeerSlot,
     places: Places,
-    is_own: bool,
 }
 
 /// Writes an address, and its remote key on each rail.
@@ -103,9 +99,9 @@ unsafe fn deregister(registrations: &mut Registrations, devices: &[DeviceHandle]
 }
 
 /// The address under which peers know a window. Devices use keys again, so a stale token could
-/// otherwise open a later window over the same memory.
+/// otherwise open a later window over the same memory. The low bits stay, for huge pages.
 fn address_of(window: &Exposure<'_>, traits: Traits) -> u64 {
-    let kept = if traits.renames_memory { KEPT_BITS } else { u64::MAX };
+    let kept: u64 = if traits.renames_memory { (1 << 30) - 1 } else { u64::MAX };
     window.key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 2 & !kept
         | window.start().addr().get() as u64 & kept
 }
@@ -290,8 +286,7 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
             Malformed,
             "the token's part for the NIC is too short; carry the token unchanged"
         ))?;
-        let Claim { slot, peer, is_own, .. } = *claim;
-        *self.remotes.grow_to(slot.index())? = Imported { peer, places, is_own };
+        *self.remotes.grow_to(claim.slot.index())? = Imported { peer: claim.peer, places };
         Ok(())
     }
 
@@ -303,7 +298,7 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
             return;
         }
         while let Some(piece) = work.next() {
-            let window = self.remotes.get(piece.remote().index());
+            let window = self.remotes.get(piece.remote().index()).map(|it| &it.places);
             // SAFETY: the piece has just been taken, and we report it only if it was not chained.
             match unsafe { link.chain_piece(&mut self.adapter, &piece, window) } {
                 Ok(true) => {}
@@ -336,7 +331,7 @@ unsafe impl<A: Adapter> Driver for NicDriver<A> {
         }
 
         // A window has a place for each rail of its link, which only `close` takes away.
-        let Imported { peer, places, .. } = self.remotes.get(remote.index())?;
+        let Imported { peer, places } = self.remotes.get(remote.index())?;
         let (&Place { address, key }, link) = (places.first()?, self.links.place_of(peer.index())?);
         Some(Poster { post: post::<A>, context: link.cast(), address, key })
     }

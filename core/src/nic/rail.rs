@@ -55,8 +55,8 @@ impl Sort {
 #[derive(Clone, Copy)]
 pub(super) enum Sequel {
     Finish(PieceId, u32),
-    /// A get that has succeeded only if its mark has gone, and the bytes under the mark.
-    Marked(PieceId, [u8; 8]),
+    /// The tail of the get is in the order's word, unless the word still has its mark.
+    Diverted(PieceId),
     /// The old value is in the order's word.
     Fetched(PieceId),
     CheckByteOrder,

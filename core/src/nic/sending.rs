@@ -9,9 +9,9 @@
 use super::adapter::{Adapter, Order, Place, Verb};
 use super::control::Spot;
 use super::link::{CREDITS, Link, Phase};
-use super::marks::{Tail, mark_for};
+use super::marks::mark_for;
 use super::rail::{Sequel, Sort};
-use super::{Imported, KEPT_BITS, STRIPE_FROM_BYTES};
+use super::{Places, STRIPE_FROM_BYTES};
 use crate::driver::{Op, Piece};
 use crate::{Queue, Result, ensure, error};
 
@@ -93,25 +93,18 @@ impl<A: Adapter> Link<A> {
         &mut self,
         adapter: &mut A,
         piece: &Piece,
-        window: Option<&Imported>,
+        window: Option<&Places>,
     ) -> Result<bool> {
         let remote = |rail: usize| {
-            let start = window.and_then(|it| it.places.get(rail)).copied().unwrap_or_default();
+            let start = window.and_then(|places| places.get(rail)).copied().unwrap_or_default();
             Place { address: start.address.wrapping_add(piece.offset()), ..start }
         };
         let is_data = matches!(piece.op(), Op::Put | Op::Get);
         let is_long = piece.bytes() >= STRIPE_FROM_BYTES;
         let rail = if is_long { self.next_stripe } else { 0 };
         let needs_credit = matches!(piece.op(), Op::Notify(_) | Op::Signal(_));
-        // A get of some bytes onto themselves would fetch its own mark, and be done again for ever.
-        let is_in_place = || {
-            window.is_some_and(|it| it.is_own)
-                && (remote(rail).address ^ piece.local().addr().get() as u64) & KEPT_BITS == 0
-        };
-        // A mark is written at once, and could change what a put before the barrier has yet to send.
-        let wants_mark = self.marks_reads && piece.op() == Op::Get && !is_in_place();
         if !self.rails[rail].has_room(RESERVED + PLACES_PER_PIECE)
-            || ((rail > 0 || wants_mark) && self.rails[0].is_out(self.last_barrier))
+            || (rail > 0 && self.rails[0].is_out(self.last_barrier))
             || (needs_credit && self.credit == 0)
             || !(is_data || (self.settle_stripes(adapter) && !self.rails[0].is_out(self.last_get)))
         {
@@ -132,7 +125,9 @@ impl<A: Adapter> Link<A> {
         };
         match piece.op() {
             // SAFETY: the caller's duty.
-            Op::Put | Op::Get => unsafe { self.chain_data(adapter, piece, rail, remote(rail)) }?,
+            Op::Put | Op::Get => {
+                sequel = unsafe { self.chain_data(adapter, piece, rail, remote(rail)) }?
+            }
             Op::Read | Op::Write | Op::Sync | Op::SyncData => return Err(Op::NOT_FOR_PEERS),
             Op::FetchAdd(addend) => atomic(self, Verb::FetchAdd(addend))?,
             Op::CompareSwap { expected, new } => atomic(self, Verb::CompareSwap(expected, new))?,
@@ -143,10 +138,6 @@ impl<A: Adapter> Link<A> {
                 self.chain_word(adapter, Verb::Write, &value.to_le_bytes(), remote(0));
                 self.chain_message(adapter, Message::Signal);
             }
-        }
-        // SAFETY: the caller's duty. The read is only chained, so the device has not begun it.
-        if wants_mark && let Some(tail) = unsafe { Tail::of(piece) } {
-            sequel = Sequel::Marked(piece.id(), tail.mark(self.rails[rail].posted));
         }
         self.rails[rail].follow(sequel);
         if !is_data {
@@ -168,11 +159,12 @@ impl<A: Adapter> Link<A> {
         piece: &Piece,
         rail: usize,
         remote: Place,
-    ) -> Result<()> {
+    ) -> Result<Sequel> {
         let (is_put, bytes) = (piece.op() == Op::Put, piece.bytes());
         let address = piece.local().expose_provenance().get() as u64;
         let verb = if is_put { Verb::Write } else { Verb::Read };
         let mut order = Order::new(verb, Place { address, key: 0 }, bytes, remote);
+        let mut sequel = Sequel::Finish(piece.id(), bytes as u32);
         // SAFETY: the piece is unfinished. One with no home is a small put, in the queue's memory.
         unsafe {
             if is_put && bytes <= self.inline_bytes && piece.local_for_cpu().is_ok() {
@@ -183,7 +175,7 @@ impl<A: Adapter> Link<A> {
                     let to = Place { address: remote.address.wrapping_add(at), ..remote };
                     self.chain_word(adapter, Verb::Write, word, to);
                 }
-                return Ok(());
+                return Ok(sequel);
             } else {
                 let unregistered = error!(
                     Unsupported,
@@ -193,6 +185,9 @@ impl<A: Adapter> Link<A> {
                 let registration =
                     adapter.devices().get(rail).and_then(|it| piece.registration(it));
                 order.local.key = registration.ok_or(unregistered)?.local_key.0;
+                if !is_put && self.marks_reads && piece.local_for_cpu().is_ok() {
+                    (order, sequel) = (self.divert_tail(rail, order), Sequel::Diverted(piece.id()));
+                }
             }
         }
         self.chain(adapter, rail, order);
@@ -200,7 +195,7 @@ impl<A: Adapter> Link<A> {
         if !is_put && rail == 0 {
             self.last_get = self.rails[0].posted;
         }
-        Ok(())
+        Ok(sequel)
     }
 
     /// Flushes the rails after the first, and tells whether they are done.
@@ -254,7 +249,7 @@ impl<A: Adapter> Link<A> {
     /// Chains an order on the first rail whose local side, of up to 8 bytes, is its own word.
     #[inline]
     fn chain_word(&mut self, adapter: &mut A, verb: Verb, word: &[u8], to: Place) {
-        let spot = Spot::word(self.rails[0].posted.wrapping_add(1));
+        let spot = Spot::word(0, self.rails[0].posted.wrapping_add(1));
         self.control.write(spot, word);
         let inline = matches!(verb, Verb::Write | Verb::Send) && word.len() <= self.inline_bytes;
         let order = Order::new(verb, self.control.place(0, spot), word.len(), to);

@@ -124,8 +124,7 @@ impl Queue {
         ))?;
         let index = id.index() as u32;
         let peer_slot = crate::driver::PeerSlot(lane.index() as u32);
-        let is_own = token.queue == self.name;
-        let claim = Claim { slot: RemoteSlot(index), peer: peer_slot, key, bytes, rights, is_own };
+        let claim = Claim { slot: RemoteSlot(index), peer: peer_slot, key, bytes, rights };
         driver.import(&claim, section).inspect_err(|_| self.engine.imports.give(id))?;
 
         let Engine { imports, lanes, .. } = &mut self.engine;

@@ -104,7 +104,8 @@ unsafe impl Adapter for Verbs {
 
     fn open(&mut self, peer: PeerSlot, address: &mut Section<'_>) -> Result<(Endpoint, usize)> {
         let queues = self.completions.iter_mut().map(|it| it.queue_for(peer.index()));
-        Endpoint::open(&self.routes, &queues.collect::<Result<Vec<_>>>()?, address)
+        let queues = queues.collect::<Result<Vec<_>>>()?;
+        Endpoint::open(&self.routes, &queues, self.cuts_reads_short(), address)
     }
 
     fn connect(&mut self, endpoint: &mut Endpoint, rails: usize, address: &[u8]) -> Result<()> {
@@ -130,7 +131,7 @@ unsafe impl Adapter for Verbs {
         (work.wr.ud.ah, work.wr.ud.remote_qpn, work.wr.ud.remote_qkey) =
             (way.as_ptr(), number, key);
         // SAFETY: our caller has the same duties.
-        unsafe { greeter.send(&mut [Request { work, segment: segment(from, 8) }]) }
+        unsafe { greeter.send(&mut [Request { work, segments: [segment(from, 8); 2] }]) }
     }
 
     fn end_greetings(&mut self, endpoint: &mut Endpoint) {

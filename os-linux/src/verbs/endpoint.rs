@@ -39,12 +39,13 @@ impl Endpoint {
     pub(super) fn open(
         routes: &[Route],
         queues: &[NonNull<ibv_cq>],
+        splits_reads: bool,
         address: &mut Section<'_>,
     ) -> Result<(Self, usize)> {
         let cap = |sends: usize, receives: usize, inline_bytes: usize| ibv_qp_cap {
             max_send_wr: sends as u32,
             max_recv_wr: receives as u32,
-            max_send_sge: 1,
+            max_send_sge: 1 + u32::from(splits_reads),
             max_recv_sge: 1,
             max_inline_data: inline_bytes as u32,
         };

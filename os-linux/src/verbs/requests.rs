@@ -14,11 +14,11 @@ use super::errors::status;
 use super::pair::{PostSend, QueuePair};
 use crate::os::OrError;
 
-/// A work request with its one segment.
+/// A work request with its segments. Only a split read uses the second.
 #[derive(Default)]
 pub(super) struct Request {
     pub(super) work: ibv_send_wr,
-    pub(super) segment: ibv_sge,
+    pub(super) segments: [ibv_sge; 2],
 }
 
 pub(super) fn segment(place: Place, bytes: u32) -> ibv_sge {
@@ -36,9 +36,15 @@ impl Request {
                 | flag(order.signal, Flags::IBV_SEND_SIGNALED),
             ..Default::default()
         };
+        let mut segments = [segment(order.local, order.bytes), ibv_sge::default()];
         let (opcode, operands) = match order.verb {
             Verb::Write => (IBV_WR_RDMA_WRITE, None),
             Verb::Read => (IBV_WR_RDMA_READ, None),
+            Verb::SplitRead(tail, bytes) => {
+                segments[0].length -= u32::from(bytes);
+                (segments[1], work.num_sge) = (segment(tail, bytes.into()), 2);
+                (IBV_WR_RDMA_READ, None)
+            }
             Verb::Send => (IBV_WR_SEND, None),
             Verb::FetchAdd(addend) => (IBV_WR_ATOMIC_FETCH_AND_ADD, Some((addend, 0))),
             Verb::CompareSwap(expected, new) => (IBV_WR_ATOMIC_CMP_AND_SWP, Some((expected, new))),
@@ -51,7 +57,7 @@ impl Request {
         } else {
             (work.wr.rdma.remote_addr, work.wr.rdma.rkey) = (address, key);
         }
-        Self { work, segment: segment(order.local, order.bytes) }
+        Self { work, segments }
     }
 }
 
@@ -67,7 +73,7 @@ impl QueuePair {
         last.work.send_flags |= Flags::IBV_SEND_SIGNALED.0;
         let mut next = ptr::null_mut();
         for request in requests.iter_mut().rev() {
-            (request.work.sg_list, request.work.next) = (&raw mut request.segment, next);
+            (request.work.sg_list, request.work.next) = (request.segments.as_mut_ptr(), next);
             next = &raw mut request.work;
         }
         // SAFETY: the queue pair and the list are live, and the caller vouches for the memory.
@@ -111,7 +117,8 @@ impl Shortcut {
     /// The queue pair has not been destroyed.
     #[inline(always)]
     pub(super) unsafe fn post(&mut self, id: u64, bytes: &[u8], to: Place, signal: bool) -> bool {
-        let Self { pair, post_send, request: Request { work, segment }, refused } = self;
+        let Self { pair, post_send, request: Request { work, segments: [segment, _] }, refused } =
+            self;
         (segment.addr, segment.length) =
             (bytes.as_ptr().expose_provenance() as u64, bytes.len() as u32);
         (work.wr_id, work.sg_list) = (id, segment);

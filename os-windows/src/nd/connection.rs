@@ -306,7 +306,9 @@ impl Connection {
                 Verb::Write => call!(self.pair => write(id, &local, 1, address, key, flags)),
                 Verb::Read => call!(self.pair => read(id, &local, 1, address, key, flags)),
                 Verb::Send => call!(self.pair => send(id, &local, 1, flags)),
-                Verb::FetchAdd(_) | Verb::CompareSwap(..) => spi::UNSUCCESSFUL,
+                Verb::SplitRead(..) | Verb::FetchAdd(_) | Verb::CompareSwap(..) => {
+                    spi::UNSUCCESSFUL
+                }
             }
         }
     }

@@ -132,6 +132,7 @@ impl Fabric {
             match order.verb {
                 Verb::Write => remote(Rights::WRITE).map(|to| to.copy_from(local, bytes)),
                 Verb::Read => remote(Rights::READ).map(|from| local.copy_from(from, bytes)),
+                Verb::SplitRead(..) => unreachable!("this adapter cuts no read short"),
                 Verb::FetchAdd(addend) => update(&|old| old.wrapping_add(addend)),
                 Verb::CompareSwap(from, to) => update(&|old| if old == from { to } else { old }),
                 Verb::Send => self.deliver(other, &before).then_some(()),

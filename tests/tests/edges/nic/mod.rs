@@ -5,6 +5,7 @@ mod connecting;
 mod ending;
 mod messages;
 mod orders;
+mod short_reads;
 
 use std::mem::take;
 use std::time::Duration;
