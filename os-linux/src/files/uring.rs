@@ -33,6 +33,8 @@ use crate::fork::Birth;
 const MAX_SLOTS: usize = 16_384;
 /// No more than this many requests wait for one system call.
 const MAX_DEFERRED: usize = 32;
+/// How often in a row, for each slot, `EFAULT` is put down to the end of a thread.
+const MAX_EXCUSES: usize = 16;
 /// Marks the completion of a cancel, whose number is its slot's.
 const CANCEL: u64 = 1 << 63;
 
@@ -50,6 +52,8 @@ pub(super) struct Uring {
     max_slots: usize,
     /// The numbers of the entries that the kernel has not taken.
     unsubmitted: VecDeque<u64>,
+    /// The requests in a row that have ended with `EFAULT`.
+    faults: usize,
     /// Why the kernel takes no more.
     failure: Option<Error>,
     /// Whether the queue may sleep before its next poll, so that nothing can be left to that.
@@ -90,6 +94,7 @@ impl Uring {
             vacant: Vec::new(),
             max_slots: 0,
             unsubmitted: VecDeque::new(),
+            faults: 0,
             failure: None,
             is_armed: false,
         }
@@ -172,11 +177,13 @@ impl Uring {
     #[inline]
     fn complete(&mut self, data: u64, result: i32, reports: &mut Reports<'_>) {
         let index = (data & !CANCEL) as usize;
+        let excuses = MAX_EXCUSES * self.slots.len();
         let slot = &mut self.slots[index];
         if let Some(piece) = slot.piece.as_ref().filter(|_| data & CANCEL == 0) {
             let place = piece.peer().index() - self.first_file;
             let file = self.files[place].as_ref();
             let answer = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result));
+            self.faults = if answer == Err(Errno::FAULT) { self.faults + 1 } else { 0 };
             match file.filter(|it| it.info.is_stream && !slot.is_cancelled) {
                 // A descriptor that does not block would be tried again without a pause.
                 Some(stream) if answer == Err(Errno::AGAIN) && !slot.is_waiting => {
@@ -187,8 +194,10 @@ impl Uring {
                     return unsafe { self.push(&entry.build().user_data(data)) };
                 }
                 _ if slot.is_waiting && answer.is_ok() => reports.put_back(piece.id()),
-                // Its thread may have ended. A true fault comes again, to a thread that is there.
-                _ if answer == Err(Errno::FAULT) && slot.submitter != Submitter::current() => {
+                // Its thread may have ended. A true fault comes again.
+                _ if (1..=excuses).contains(&self.faults)
+                    && slot.submitter != Submitter::current() =>
+                {
                     reports.put_back(piece.id())
                 }
                 _ => report(reports, piece, answer),

@@ -13,6 +13,7 @@ crate::over_drivers!(kernel:
     a_forked_child_leaves_its_parents_requests_alone,
     long_requests_to_many_files_do_not_starve_another,
     requests_to_a_disk_outlive_the_threads_that_submitted_them,
+    a_true_fault_is_reported_though_each_poll_has_a_thread_of_its_own,
     nothing_stays_open,
 );
 
@@ -322,4 +323,25 @@ fn requests_to_a_disk_outlive_the_threads_that_submitted_them(driver: &'static s
         }
     }
     assert!(rig.on_disk() == expected);
+}
+
+fn a_true_fault_is_reported_though_each_poll_has_a_thread_of_its_own(driver: &'static str) {
+    let mut rig = Rig::new(driver);
+    let (file, page) = (rig.file(&[7; 100], BOTH), rustix::param::page_size());
+    let arena = rdmem::Transports::open("shm").unwrap().arena().build().unwrap();
+    let buf = arena.heap().unwrap().alloc(page, page).unwrap();
+    let start = buf.as_ptr().cast();
+    // SAFETY: the page is the buffer's, and only the kernel touches it until it is open again.
+    let protect = |access| unsafe { mprotect(start, page, access) }.unwrap();
+    protect(MprotectFlags::empty());
+    rig.queue.read(buf, file.at(0)).submit().unwrap();
+    let mut poll = || {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        std::thread::scope(|scope| scope.spawn(|| rig.queue.poll()).join()).unwrap()
+    };
+    let Some(rdmem::Event::Done(done)) = (0..10_000).find_map(|_| poll()) else {
+        panic!("the read has not ended")
+    };
+    protect(MprotectFlags::READ | MprotectFlags::WRITE);
+    assert_eq!(done.result().unwrap_err().os_code(), Some(libc::EFAULT));
 }
