@@ -68,6 +68,8 @@ impl Locked<'_> {
             body.entry(id).note_use();
             return Ok((id, true));
         }
+        // The watcher and the devices may allocate, and we hold the lock.
+        let _nested = Nested::enter(body.meta);
         let pages = body.pages_around(&range)?;
         // Watching comes first, so that no change to the pinned pages can go unseen.
         let watched = body.watcher.filter(|_| cacheable).map(|it| it?.watch(pages.clone()));
@@ -135,7 +137,6 @@ impl Locked<'_> {
         book.stats.entries += 1;
         book.stats.registered_bytes += bytes;
         body.entry(id).set_range(span.start.addr().get()..span.start.addr().get() + bytes);
-        let _nested = Nested::enter(body.meta);
         for (index, device) in body.registry.devices.iter().enumerate() {
             let mut relief = body.budget.relief(bytes, Some(&body.member));
             let keys = loop {

@@ -23,6 +23,8 @@ struct Kernel {
     can_fence: bool,
     fences: usize,
     lost: Vec<Range<usize>>,
+    /// For each call of `watch`: whether its allocations would stay out of a global heap.
+    nested: Vec<bool>,
 }
 
 /// A host for a cache that one thread uses.
@@ -49,6 +51,9 @@ unsafe impl Host for OneThread {
 // SAFETY: no test really takes pages away.
 unsafe impl Watcher for Common<Kernel> {
     fn watch(&self, _: Range<usize>) -> Result<()> {
+        let is_nested = rdmem::METADATA.set_nested(true);
+        rdmem::METADATA.set_nested(is_nested);
+        self.get().nested.push(is_nested);
         Ok(())
     }
 
@@ -144,6 +149,16 @@ fn readers_are_fenced_once_before_any_number_of_entries_end() {
     }
     assert_eq!(cache.trim(), 2 * PAGE);
     assert_eq!((fences(), cache.stats().evictions), (1, 2));
+}
+
+/// That heap could need the budget's bytes that the cache holds, and the cache is locked.
+#[test]
+fn what_the_watcher_allocates_stays_out_of_a_global_heap() {
+    let (meta, kernel) = machine(true);
+    let cache = builder(meta).watched().build().unwrap();
+    look_up(&mut cache.reader().unwrap(), memory(PAGE), 1, Access::READ);
+    assert_eq!(kernel.get().nested, [true]);
+    assert!(!rdmem::METADATA.set_nested(false));
 }
 
 #[test]

@@ -85,6 +85,10 @@ unsafe impl Source for Spy {
         assert!(notes.is_odd, "it waits for a lock");
     }
 
+    fn set_nested(&self, is_nested: bool) -> bool {
+        rdmem::METADATA.set_nested(is_nested)
+    }
+
     fn host(&self) -> Option<&'static dyn Host> {
         self.get().host
     }
