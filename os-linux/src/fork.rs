@@ -3,8 +3,7 @@
 #![expect(unsafe_code)]
 
 use std::alloc::{Layout, handle_alloc_error};
-use std::sync::Once;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 /// Relaxed, with no partner: it changes only in a child, before that has a second thread.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
@@ -30,14 +29,17 @@ pub(crate) fn forks() -> usize {
 
 /// Counts each fork from now on.
 pub(crate) fn count() -> &'static AtomicUsize {
-    static HANDLER: Once = Once::new();
-    HANDLER.call_once(|| {
+    // A `Once` would hang a child that was forked while it ran, and a second handler does no harm.
+    static HAS_HANDLER: AtomicBool = AtomicBool::new(false);
+    // Acquire pairs with the Release below.
+    if !HAS_HANDLER.load(Ordering::Acquire) {
         // SAFETY: the handler only stores to atomics.
         if unsafe { libc::pthread_atfork(None, None, Some(in_child)) } != 0 {
             // It fails only if `malloc` does, which ends the process here as it would in a `Vec`.
             handle_alloc_error(Layout::new::<[usize; 4]>());
         }
-    });
+        HAS_HANDLER.store(true, Ordering::Release);
+    }
     &FORKS
 }
 
