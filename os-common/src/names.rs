@@ -50,14 +50,20 @@ impl Wanted {
     }
 }
 
+/// With more digits a value can overflow in `humantime` or `parse_size`, which then panic.
+const MAX_DIGITS: usize = 16;
+
 /// Splits a rail's text into its device, if it names one, and the name and value of each setting.
-/// Brackets go round a device that has colons in it.
+/// Brackets go round a device that has colons in it. A setting with no `=`, or with too many
+/// digits, comes with an empty name.
 pub fn rail_words(text: &str) -> (Option<&str>, impl Iterator<Item = (&str, &str)>) {
     let bracketed = text.strip_prefix('[').and_then(|rest| rest.split_once(']'));
     let (first, rest) = bracketed.map_or((None, text), |(first, rest)| (Some(first), rest));
     let words = first.into_iter().chain(rest.split(':')).map(str::trim);
     let mut words = words.filter(|word| !word.is_empty()).peekable();
     let device = words.next_if(|word| !word.contains('='));
-    let settings = words.map(|word| word.split_once('=').unwrap_or_default());
+    let is_short = |word: &str| word.bytes().filter(u8::is_ascii_digit).count() <= MAX_DIGITS;
+    let settings =
+        words.map(move |word| word.split_once('=').filter(|_| is_short(word)).unwrap_or_default());
     (device, settings.map(|(name, value)| (name.trim_end(), value.trim_start())))
 }

@@ -36,6 +36,7 @@ fn a_text_is_read_as_people_type_it_or_refused_with_its_cause() {
         ("nd:mlx5_0", InvalidInput, "IP address"),
         ("nd:2001:db8::1", InvalidInput, "[2001:db8::1]"),
         ("nd:192.0.2.1:stall=1s:gid=3", InvalidInput, "setting 2"),
+        ("nd:stall=18446744073709551615s 1000ms", InvalidInput, "setting 1"),
         ("nd:connect=soon", InvalidInput, "setting 1"),
         ("nd:192.0.2.1,nd:192.0.2.2", Unsupported, "not 2"),
     ] {

@@ -75,6 +75,8 @@ fn a_wrong_setting_is_refused_with_its_cause() {
             ("verbs:timeout=3h", "2 hours"),
             ("verbs:sl=1:tc=256", "setting 2"),
             ("verbs:timeout=5", "250ms"),
+            ("verbs:stall=18446744073709551615s 1000ms", "setting 1"),
+            ("verbs:mtu=184467440737095516155", "setting 1"),
             ("verbs:roce0:speed=9", "setting 1"),
             ("auto,verbs", "no transport"),
             ("shm:x", "no transport"),
