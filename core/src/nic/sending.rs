@@ -124,9 +124,9 @@ impl<A: Adapter> Link<A> {
             Ok(())
         };
         match piece.op() {
-            // SAFETY: the caller's duty.
             Op::Put | Op::Get => {
-                sequel = unsafe { self.chain_data(adapter, piece, rail, remote(rail)) }?
+                // SAFETY: the caller's duty.
+                sequel = unsafe { self.chain_data(adapter, piece, rail, remote(rail)) }?;
             }
             Op::Read | Op::Write | Op::Sync | Op::SyncData => return Err(Op::NOT_FOR_PEERS),
             Op::FetchAdd(addend) => atomic(self, Verb::FetchAdd(addend))?,
