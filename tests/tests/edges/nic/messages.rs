@@ -1,4 +1,6 @@
-use rdmem::nic::SEND_DEPTH;
+use std::collections::BTreeSet;
+
+use rdmem::nic::{RECEIVE_DEPTH, SEND_DEPTH};
 
 use super::{Bench, CREDIT, GOODBYE, NOTIFY, SIGNAL, messages};
 use crate::clock::NOTHING;
@@ -71,4 +73,23 @@ fn a_queue_does_not_sleep_while_completions_are_left() {
     (0..2000).for_each(|_| bench.wire.get().complete(id, 0));
     assert!(!bench.queue.arm().unwrap() && bench.queue.arm().unwrap());
     assert!(bench.wire.get().completions.is_empty());
+}
+
+#[test]
+fn messages_in_and_out_keep_to_their_own_words_of_one_page() {
+    let (mut bench, ..) = Bench::open(1, 8);
+    let (mut inward, mut outward) = (BTreeSet::new(), BTreeSet::new());
+    for value in 0..2 * SEND_DEPTH as u32 {
+        inward.extend(bench.wire.get().receives.iter().map(|(_, into)| into.address));
+        // Before a stray receive is filled.
+        assert_eq!(inward.len(), RECEIVE_DEPTH);
+        bench.notify(value);
+        bench.receive(CREDIT, 1);
+        let posted = bench.posted();
+        outward.extend(posted.iter().map(|it| it.order.local.address));
+        assert_eq!(bench.complete(&posted), ["done 0"]);
+    }
+    assert_eq!(outward.len(), SEND_DEPTH);
+    assert!(inward.is_disjoint(&outward));
+    assert_eq!(BTreeSet::from_iter(inward.union(&outward).map(|address| address / 4096)).len(), 1);
 }

@@ -146,3 +146,33 @@ fn a_get_whose_end_never_comes_fails_and_the_link_goes_on() {
         assert_eq!(finish_whole(&mut bench), ["done 100"]);
     }
 }
+
+#[test]
+fn common_values_are_not_taken_for_a_mark() {
+    for byte in [0, 1, 0xff] {
+        let mut bench = forgetful(1);
+        let (_window, remote) = filled(&mut bench, &[byte; 8]);
+        for _ in 0..300 {
+            bench.get(remote, 8);
+            assert_eq!(finish_whole(&mut bench), ["done 8"]);
+        }
+    }
+}
+
+#[test]
+fn a_get_that_ends_in_any_one_byte_is_done_again_at_most_once() {
+    let mut bench = forgetful(1);
+    let (window, remote) = bench.window(1);
+    let mut repeats = 0;
+    for byte in (0..=u8::MAX).flat_map(|byte| [byte; 16]) {
+        window.write_at(0, &[byte]).unwrap();
+        bench.get(remote, 1);
+        let mut news = finish_whole(&mut bench);
+        if news.is_empty() {
+            (news, repeats) = (finish_whole(&mut bench), repeats + 1);
+        }
+        assert_eq!(news, ["done 1"]);
+    }
+    // One byte matches its mark once in 256 times.
+    assert!((1..64).contains(&repeats), "{repeats}");
+}
