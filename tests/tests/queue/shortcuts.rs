@@ -137,3 +137,24 @@ fn a_small_put_with_no_fence_keeps_to_its_window_and_its_rights() {
     assert_eq!(contents(&window), [[0; 8], [1; 8]].concat());
     assert_eq!(contents(&read_only), [0; 16]);
 }
+
+#[test]
+fn a_put_that_ended_within_submit_cannot_be_cancelled_and_completes_once() {
+    let mut pair = connected(1);
+    let (_window, remote) = pair.window(4096, Rights::WRITE);
+    // It leaves the record of a request that went the ordinary way.
+    flush(&mut pair.sender, pair.to_target);
+    let ticket = pair.sender.put(filled(&pair.pool, 1), remote.at(0)).submit().unwrap();
+    assert!(!pair.sender.cancel(ticket));
+    assert_eq!(done(&mut pair.sender).result().unwrap(), 4096);
+    assert!(pair.sender.poll().is_none());
+}
+
+#[test]
+fn a_put_that_is_run_leaves_no_event() {
+    let mut pair = connected(4);
+    let ((window, remote), batch) = (pair.window(200, Rights::WRITE), hundred_pieces(&mut pair));
+    assert_eq!(pair.sender.put(batch, remote.at(0)).run().unwrap().result().unwrap(), 100);
+    assert!(pair.sender.poll().is_none());
+    assert_eq!(contents(&window), after_pieces(100));
+}
