@@ -142,8 +142,6 @@ fn a_small_put_with_no_fence_keeps_to_its_window_and_its_rights() {
 fn a_put_that_ended_within_submit_cannot_be_cancelled_and_completes_once() {
     let mut pair = connected(1);
     let (_window, remote) = pair.window(4096, Rights::WRITE);
-    // It leaves the record of a request that went the ordinary way.
-    flush(&mut pair.sender, pair.to_target);
     let ticket = pair.sender.put(filled(&pair.pool, 1), remote.at(0)).submit().unwrap();
     assert!(!pair.sender.cancel(ticket));
     assert_eq!(done(&mut pair.sender).result().unwrap(), 4096);
