@@ -50,6 +50,10 @@ add_library() {
 
 # with_wine TARGET: as `with_target`, for a Windows target whose programs then run under Wine.
 with_wine() {
+    # Every Windows process needs the page at 0x7ffe0000. Unless the preloader reserves it, Linux
+    # may put the C library's heap there by chance, and `CreateProcess` fails with error 1359.
+    [[ ! -e /usr/lib/wine/wine64 || -x /usr/lib/wine/wine64-preloader ]] ||
+        fail "install wine64-preloader: without it, about one process in 8,000 fails to start under Wine"
     with_target "$1"
     export WINEPREFIX=$cache/wine WINEDEBUG=-all WINEDLLOVERRIDES=winedbg.exe=d LIB=$cache/msvc LC_ALL=C.UTF-8
     export CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUNNER=wine
