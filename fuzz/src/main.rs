@@ -9,6 +9,8 @@ mod envelopes;
 mod firmware;
 mod input;
 mod machine;
+#[path = "../../os-linux/src/mappings.rs"]
+mod mappings;
 mod peers;
 mod plant;
 #[path = "../../tests/src/rig/mod.rs"]
@@ -17,6 +19,7 @@ mod rig;
 #[path = "../../os-linux/src/verbs/settings.rs"]
 mod settings;
 mod sides;
+mod smaps;
 mod text;
 
 use std::sync::LazyLock;
@@ -31,6 +34,7 @@ static TARGET: LazyLock<fn(&[u8])> =
         "nic" => |bytes| peers::run(Transport::Nic, bytes),
         "plant" => plant::run,
         "shm" => |bytes| peers::run(Transport::Shm, bytes),
+        "smaps" => smaps::run,
         "text" => text::run,
         other => panic!("RDMEM_FUZZ is {other:?}, which is no target; `tests/run fuzz` sets it"),
     });

@@ -41,6 +41,7 @@ mod files;
 mod fork;
 mod headroom;
 mod host;
+mod mappings;
 mod memfd;
 mod os;
 mod pages;

@@ -5,7 +5,7 @@
 suite_fuzz() {
     local seconds=${1:-180} names=("${@:2}") host first failed=0 seed=$RANDOM
     [[ $seconds != short ]] || seconds=5 seed=1
-    ((${#names[@]})) || names=(shm text envelopes firmware nic machine)
+    ((${#names[@]})) || names=(shm text envelopes firmware nic machine smaps)
     host=$(rustc --print host-tuple)
     # Debian's build of libFuzzer saves a minute of compiling.
     export CUSTOM_LIBFUZZER_PATH=${CUSTOM_LIBFUZZER_PATH:-$(llvm-config --libdir)/libFuzzer.a}

@@ -12,18 +12,12 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::uffd::ioctl;
+use crate::mappings::Mapping;
 use crate::os::OrError;
 
 const PROCMAP_QUERY: u32 = rustix::ioctl::opcode::read_write::<procmap_query>(b'f', 17) as _;
 
 pub(super) struct Maps(File);
-
-#[derive(Debug, PartialEq)]
-struct Mapping {
-    range: Range<usize>,
-    /// Even shared anonymous memory has one.
-    has_file: bool,
-}
 
 impl Maps {
     pub(super) fn open() -> Result<Self> {
@@ -68,14 +62,7 @@ impl Maps {
 
     /// Reads the list as far as the mapping that has `address`.
     fn search(self, address: usize) -> Option<Mapping> {
-        let parse = |line: Vec<u8>| {
-            let line = String::from_utf8_lossy(&line);
-            let mut fields = line.split_whitespace();
-            let (start, end) = fields.next()?.split_once('-')?;
-            let range =
-                usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
-            Some(Mapping { range, has_file: (fields.nth(2)?, fields.next()?) != ("00:00", "0") })
-        };
+        let parse = |line: Vec<u8>| Some(Mapping::parse(&String::from_utf8_lossy(&line))?.0);
         let mut mappings = BufReader::new(self.0).split(b'\n').map_while(|line| parse(line.ok()?));
         mappings.find(|it| it.range.end > address).filter(|it| it.range.contains(&address))
     }
