@@ -90,6 +90,18 @@ fn a_batch_that_is_cancelled_midway_counts_what_it_has_moved() {
 }
 
 #[test]
+fn a_batch_of_long_parts_moves_only_its_pieces_in_flight_within_submit() {
+    let mut pair = connected(2);
+    let (_window, remote) = pair.window(BULK_BYTES, Rights::WRITE);
+    let mut batch = pair.sender.batch(1, 3).unwrap();
+    let name = batch.add(bulk_buf(&pair, 1)).unwrap();
+    (0..3).for_each(|at| batch.push(name, ..3 << 20, at * (3 << 20)).unwrap());
+    let ticket = pair.sender.put(batch, remote.at(0)).submit().unwrap();
+    assert!(pair.sender.cancel(ticket));
+    assert_eq!(done(&mut pair.sender).bytes(), 2 << 20);
+}
+
+#[test]
 fn a_batch_stops_at_a_revoke_and_goes_on_after_a_release() {
     let mut pair = connected(4);
     let ((window, remote), batch) = (pair.window(200, Rights::WRITE), hundred_pieces(&mut pair));

@@ -1,6 +1,7 @@
 //! The NIC driver, with the test in the place of the device and the peer.
 
 mod adapter;
+mod beside_others;
 mod connecting;
 mod ending;
 mod messages;
@@ -23,6 +24,19 @@ const SIGNAL: u32 = 2;
 const CREDIT: u32 = 3;
 const GOODBYE: u32 = 4;
 
+fn traits() -> Traits {
+    Traits {
+        name: "scripted",
+        id: 2,
+        max_message_bytes: 1 << 30,
+        atomics: false,
+        atomics_mix: true,
+        renames_memory: true,
+        connect_limit: ms(3280),
+        stall_limit: ms(3000),
+    }
+}
+
 /// A queue with one endpoint, which takes its own address and its own tokens for the peer's.
 struct Bench {
     queue: Queue,
@@ -36,16 +50,7 @@ struct Bench {
 
 impl Bench {
     fn new(rails: usize, change: impl FnOnce(&mut Traits)) -> Self {
-        let mut traits = Traits {
-            name: "scripted",
-            id: 2,
-            max_message_bytes: 1 << 30,
-            atomics: false,
-            atomics_mix: true,
-            renames_memory: true,
-            connect_limit: ms(3280),
-            stall_limit: ms(3000),
-        };
+        let mut traits = traits();
         change(&mut traits);
         let devices = Vec::from_iter((0..rails).map(|_| MockDevice::new()));
         let handle = |device: &MockDevice| DeviceHandle::new(METADATA, device.clone()).unwrap();

@@ -2,7 +2,7 @@
 
 use rdmem::shm::News;
 use rdmem::{ErrorKind, Event, Rights};
-use rdmem_tests::rig::ledger::Block;
+use rdmem_tests::rig::ledger::{self, Block};
 use rdmem_tests::rig::plan::{self, Fault, Spread};
 use rdmem_tests::rig::system;
 use rdmem_tests::{assert_error, contents};
@@ -148,4 +148,42 @@ fn a_peers_control_memory_is_backed_before_it_is_used() {
         drop((ours, theirs));
         rdmem_tests::rig::reset();
     }
+}
+
+fn mappings() -> usize {
+    ledger::sums().tallies.iter().filter(|&&name| name == "mapping").count()
+}
+
+#[test]
+fn a_peer_whose_door_is_found_shut_is_lost_before_the_system_says_so() {
+    let (mut sender, mut target) = (Process::new(), Process::new());
+    let (peer, back) = sender.connect(&mut target);
+    target.queue.disconnect(back).unwrap();
+    system::with(|office| office.news.values_mut().for_each(|news| news.clear()));
+    sender.queue.notify(peer, 1).submit().unwrap();
+    assert_eq!(news(&mut sender.queue), ["failed PeerLost", "lost PeerLost"]);
+}
+
+#[test]
+fn what_a_lost_peer_sends_is_not_mapped() {
+    let (mut ours, mut theirs) = (Process::new(), Process::new());
+    ours.connect(&mut theirs);
+    let before = mappings();
+    let letters = [2, 64].map(|label| News::Object(label, Block::new(8192, 4096)));
+    system::with(|office| office.news.values_mut().next().unwrap().extend(letters));
+    assert_eq!(ours.news_later(), ["lost PeerLost"]);
+    assert_eq!(mappings(), before);
+}
+
+#[test]
+fn a_disconnect_unmaps_all_of_a_peer_whose_window_was_imported() {
+    let (mut sender, mut owner) = (Process::new(), Process::new());
+    let before = mappings();
+    let (peer, back) = sender.connect(&mut owner);
+    let [window] = blocks().map(|buf| owner.expose(buf));
+    sender.import(peer, &window);
+    assert!(mappings() > before);
+    sender.queue.disconnect(peer).unwrap();
+    owner.queue.disconnect(back).unwrap();
+    assert_eq!(mappings(), before);
 }

@@ -1,6 +1,7 @@
 //! The shared-memory driver, over a system that notes its calls.
 
 mod barriers;
+mod batches;
 mod letters;
 
 use std::mem::take;
