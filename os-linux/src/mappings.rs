@@ -111,7 +111,8 @@ mod tests {
         let text = [
             entry(0..2, "rw-p", 4, 2048),
             entry(2..10, "rw-p", 4, 6144),
-            entry(10..12, "---p", 4, 0),
+            entry(10..11, "---p", 4, 0),
+            entry(11..12, "r--p", 4, 0),
             entry(12..16, "rw-s", 2048, 0),
             entry(16..18, "rw-p", 4, 0),
         ];
@@ -119,6 +120,13 @@ mod tests {
             areas(4 * MIB..14 * MIB, &text.concat()),
             [(4 * MIB..10 * MIB, 4096, 4 * MIB), (12 * MIB..14 * MIB, 2 * MIB, 0)]
         );
+    }
+
+    #[test]
+    fn huge_pages_of_shared_memory_and_of_files_count_too() {
+        let rows = "ShmemPmdMapped:  2048 kB\nFilePmdMapped:  4096 kB\nVmFlags:";
+        let text = entry(0..16, "rw-s", 4, 8192).replace("VmFlags:", rows);
+        assert_eq!(areas(0..16 * MIB, &text), [(0..16 * MIB, 4096, 14 * MIB)]);
     }
 
     #[test]
