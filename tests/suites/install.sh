@@ -25,7 +25,7 @@ suite_install() {
     run_new_program from-packages '"0.1"' "${patches[@]}"
     run_installed_command from-packages --path "$scratch"/crates/rdmem-examples-* "${patches[@]}"
     run_new_program from-git "{ git = \"file://$scratch/${scratch##*/}\" }"
-    run_installed_command from-git --git "file://$scratch/${scratch##*/}" rdmem-examples
+    run_installed_command from-git --locked --git "file://$scratch/${scratch##*/}" rdmem-examples
 
     for crate in "$scratch"/crates/*; do
         check_package "$crate"
