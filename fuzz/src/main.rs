@@ -16,6 +16,8 @@ mod plant;
 #[path = "../../tests/src/rig/mod.rs"]
 #[expect(dead_code, reason = "no call is made to fail here")]
 mod rig;
+#[path = "../../os-linux/src/rows.rs"]
+mod rows;
 #[path = "../../os-linux/src/verbs/settings.rs"]
 mod settings;
 mod sides;

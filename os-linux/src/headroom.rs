@@ -6,7 +6,8 @@ use rdmem_core::Result;
 use rdmem_core::internal::ensure;
 
 use crate::Machine;
-use crate::placing::text::{TEXT_BYTES, number, read, row};
+use crate::placing::text::{TEXT_BYTES, number, read};
+use crate::rows::row;
 
 /// Where one version of control groups keeps a group's figures.
 struct Hierarchy {

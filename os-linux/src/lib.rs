@@ -46,6 +46,7 @@ mod memfd;
 mod os;
 mod pages;
 mod placing;
+mod rows;
 mod sockets;
 mod transports;
 #[cfg(feature = "verbs")]

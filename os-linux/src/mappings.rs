@@ -2,6 +2,8 @@
 
 use std::ops::{ControlFlow, Range};
 
+use crate::rows::row;
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Mapping {
     pub(crate) range: Range<usize>,
@@ -45,8 +47,8 @@ impl Areas {
 
     /// Takes the next line, and gives the area that it completes. It breaks once past the range.
     pub(crate) fn read(&mut self, line: &str) -> ControlFlow<(), Option<Area>> {
-        let (name, value) = line.split_once(' ').unwrap_or_default();
-        let bytes = || value.split_whitespace().next()?.parse::<usize>().ok()?.checked_mul(1024);
+        let (name, _) = line.split_once(' ').unwrap_or_default();
+        let bytes = || (row(line, name)? as usize).checked_mul(1024);
         let area = &mut self.area;
         match name {
             "KernelPageSize:" => area.page_bytes = bytes().unwrap_or(0),

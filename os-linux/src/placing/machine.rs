@@ -6,7 +6,8 @@ use rdmem_os_common::errors::no_such_pages;
 use rustix::fs::OFlags;
 
 use super::numa;
-use super::text::{TEXT_BYTES, find_line, number, open, read, row};
+use super::text::{TEXT_BYTES, find_line, number, open, read};
+use crate::rows::row;
 
 const NODES: &str = "/sys/devices/system/node";
 

@@ -30,11 +30,6 @@ pub(crate) fn number(path: Arguments<'_>) -> Option<u64> {
     read(path, &mut [0; 32])?.trim().parse().ok()
 }
 
-/// The number that follows the word `name`.
-pub(crate) fn row(text: &str, name: &str) -> Option<u64> {
-    text.split_whitespace().skip_while(|&word| word != name).nth(1)?.parse().ok()
-}
-
 /// The first answer that `visit` gives for a line of a file of any length. A line is cut short if
 /// it is very long, or where it is not UTF-8.
 pub(crate) fn find_line<T>(

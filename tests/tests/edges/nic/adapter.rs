@@ -5,7 +5,7 @@ use std::ptr::with_exposed_provenance_mut;
 use std::time::Duration;
 
 use rdmem::driver::{PeerSlot, Section, WaitHandle, Waiter};
-use rdmem::mock::MockDevice;
+use rdmem::mock::{METADATA, MockDevice};
 use rdmem::nic::{Adapter, Completion, Order, Place, RECEIVE_DEPTH, Traits, Verb};
 use rdmem::{Device, DeviceHandle, Error, ErrorKind, Registration, Result, Span};
 
@@ -67,12 +67,22 @@ pub(super) fn word_at<T>(place: Place) -> *mut [T; 2] {
 }
 
 pub(super) struct Scripted {
-    pub(super) traits: Traits,
+    traits: Traits,
     pub(super) wire: Common<Wire>,
     pub(super) clock: Clock,
     pub(super) devices: Vec<MockDevice>,
     pub(super) handles: Vec<DeviceHandle>,
-    pub(super) chains: [Vec<Order>; 2],
+    chains: [Vec<Order>; 2],
+}
+
+impl Scripted {
+    pub(super) fn new(traits: Traits, rails: usize) -> Self {
+        let devices = Vec::from_iter((0..rails).map(|_| MockDevice::new()));
+        let handle = |device: &MockDevice| DeviceHandle::new(METADATA, device.clone()).unwrap();
+        let handles = Vec::from_iter(devices.iter().map(handle));
+        let (wire, clock, chains) = Default::default();
+        Self { traits, wire, clock, devices, handles, chains }
+    }
 }
 
 // SAFETY: it touches only the words of messages and atomics, while they are posted.

@@ -1,10 +1,10 @@
 //! A queue that has a NIC and another driver.
 
 use rdmem::driver::Driver;
-use rdmem::mock::{METADATA, MockDevice, MockNet, MockSource, MockWaiter, connect};
+use rdmem::mock::{METADATA, MockNet, MockSource, MockWaiter, connect};
 use rdmem::nic::{NicDriver, Traits};
 use rdmem::shm::ShmDriver;
-use rdmem::{Arena, DeviceHandle, ErrorKind, Queue, QueueBuilder, Result, Rights, Window};
+use rdmem::{Arena, ErrorKind, Queue, QueueBuilder, Result, Rights, Window};
 use rdmem_tests::assert_error;
 use rdmem_tests::rig::system::Letters;
 
@@ -17,15 +17,7 @@ fn builder() -> QueueBuilder {
 }
 
 fn nic(atomics_mix: bool) -> NicDriver<Scripted> {
-    let device = MockDevice::new();
-    let adapter = Scripted {
-        traits: Traits { atomics: true, atomics_mix, ..traits() },
-        wire: Default::default(),
-        clock: Default::default(),
-        handles: vec![DeviceHandle::new(METADATA, device.clone()).unwrap()],
-        devices: vec![device],
-        chains: Default::default(),
-    };
+    let adapter = Scripted::new(Traits { atomics: true, atomics_mix, ..traits() }, 1);
     NicDriver::new(METADATA, adapter).unwrap()
 }
 

@@ -14,7 +14,7 @@ use std::time::Duration;
 use adapter::{Posted, Scripted, Wire};
 use rdmem::mock::{METADATA, MockDevice, MockSource};
 use rdmem::nic::{NicDriver, Traits, Verb};
-use rdmem::{Address, Arena, DeviceHandle, Heap, Peer, Queue, Remote, Rights, Window};
+use rdmem::{Address, Arena, Heap, Peer, Queue, Remote, Rights, Window};
 
 use crate::clock::{Clock, Common, NOTHING, ms, news};
 
@@ -52,20 +52,12 @@ impl Bench {
     fn new(rails: usize, change: impl FnOnce(&mut Traits)) -> Self {
         let mut traits = traits();
         change(&mut traits);
-        let devices = Vec::from_iter((0..rails).map(|_| MockDevice::new()));
-        let handle = |device: &MockDevice| DeviceHandle::new(METADATA, device.clone()).unwrap();
-        let handles = Vec::from_iter(devices.iter().map(handle));
+        let adapter = Scripted::new(traits, rails);
         let arena = Arena::builder(METADATA, MockSource::new()).max_bytes(16 << 20);
-        let arena = handles.iter().fold(arena.region_bytes(4096), |it, device| it.device(device));
-        let (wire, clock) = (Common::default(), Clock::default());
-        let adapter = Scripted {
-            traits,
-            wire: wire.clone(),
-            clock: clock.clone(),
-            devices: devices.clone(),
-            handles,
-            chains: Default::default(),
-        };
+        let arena =
+            adapter.handles.iter().fold(arena.region_bytes(4096), |it, device| it.device(device));
+        let (wire, clock, devices) =
+            (adapter.wire.clone(), adapter.clock.clone(), adapter.devices.clone());
         let builder = Queue::builder(METADATA, clock.clone()).depth(300).pieces_in_flight(300);
         let builder = builder.max_peers(2).max_files(1).max_windows(4).max_remotes(4);
         let mut queue = builder.driver(NicDriver::new(METADATA, adapter).unwrap()).build().unwrap();
